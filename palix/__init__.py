@@ -1,0 +1,1 @@
+"""An open, trainable PaLI-X. Importing this package loads nothing heavy."""
