@@ -1,0 +1,32 @@
+"""Metrics by name."""
+
+from __future__ import annotations
+
+from palix.errors import PalixError
+from palix.metrics.answers import Anls, CountingAccuracy, ExactMatch, RelaxedAccuracy, Top1
+from palix.metrics.base import CorpusMetric, SubScore
+from palix.metrics.captions import Bleu, Cider, RougeL
+
+_METRICS: tuple[type[CorpusMetric], ...] = (
+    Cider,
+    Bleu,
+    RougeL,
+    ExactMatch,
+    Top1,
+    CountingAccuracy,
+    Anls,
+    RelaxedAccuracy,
+)
+_BY_NAME = {metric.name: metric for metric in _METRICS}
+_BY_SUB_SCORE = {name: metric for metric in _METRICS for name in metric.sub_scores}
+
+NAMES = (*_BY_NAME, *_BY_SUB_SCORE)
+
+
+def create(name: str) -> CorpusMetric:
+    """A new metric whose headline is `name`, which may be another's sub-score, such as `ap50`."""
+    if name in _BY_NAME:
+        return _BY_NAME[name]()
+    if name in _BY_SUB_SCORE:
+        return SubScore(_BY_SUB_SCORE[name](), name)
+    raise PalixError(f"There is no metric named {name!r}. Choose from: {', '.join(NAMES)}.")
