@@ -1,0 +1,48 @@
+"""What every source offers: a length and indexable rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from palix.errors import PalixError
+
+Row = Mapping[str, Any]
+
+
+class Source(ABC):
+    """Rows from one file format. A source knows no objective, and reads nothing until it is first used."""
+
+    root: Path = Path()
+    """The folder that relative paths in the rows are relative to."""
+    columns: Sequence[str]
+    """The keys of every row. A row with no value for one holds None."""
+    labels: Sequence[str] = ()
+    """Every class name, where the format has a fixed set."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Row: ...
+
+    def __iter__(self) -> Iterator[Row]:
+        return (self[index] for index in range(len(self)))
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def where(self, index: int) -> str:
+        """Tells a person where to find a row."""
+        return f"{self}, row {index + 1}"
+
+    def column(self, name: str) -> Sequence[Any]:
+        """One column's value in every row."""
+        if name not in self.columns:
+            raise PalixError(f"{self} has no column {name!r}. Its columns are: {', '.join(self.columns)}.")
+        return self._column(name)
+
+    def _column(self, name: str) -> Sequence[Any]:
+        return [row[name] for row in self]

@@ -1,0 +1,51 @@
+"""Keeps the boxes of detection data on their objects when a photo has an EXIF orientation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from palix.data.images import image_size, upright_corners
+from palix.data.sources.base import Row
+from palix.data.sources.native import NativeSource
+from palix.errors import BadRow
+
+BoxesOn = Literal["upright", "stored"]
+
+
+class DetectionSource(NativeSource):
+    """Rows with `boxes`, and the `width` and `height` of the image that they were drawn on.
+
+    Most labelling tools show a photo upright. For those that ignore EXIF, set `boxes_on="stored"`.
+    """
+
+    def __init__(self, root: str | Path, boxes_on: BoxesOn) -> None:
+        super().__init__(root)
+        self.boxes_on = boxes_on
+
+    def __getitem__(self, index: int) -> Row:
+        row = super().__getitem__(index)
+        if self.boxes_on == "stored":
+            return _turned_upright(row)
+        width, height = row["width"], row["height"]
+        # A missing image is left for whoever needs its pixels: annotations alone are enough to score.
+        if width != height and row["image"].is_file() and image_size(row["image"]) == (height, width):
+            raise BadRow(
+                f"{self.where(index)}: the boxes were drawn on a {width}x{height} image, but upright it is "
+                f"{height}x{width}. If the labelling tool ignored EXIF, give the reader `boxes_on: stored`."
+            )
+        return row
+
+    def _column(self, name: str) -> Sequence[Any]:
+        if self.boxes_on == "stored" and name in ("boxes", "width", "height"):
+            return [row[name] for row in self]
+        return super()._column(name)
+
+
+def _turned_upright(row: Row) -> Row:
+    corners = upright_corners(row["image"], [box.box for box in row["boxes"]])
+    boxes = [replace(box, box=moved) for box, moved in zip(row["boxes"], corners, strict=True)]
+    width, height = image_size(row["image"])
+    return {**row, "boxes": boxes, "width": width, "height": height}

@@ -1,0 +1,83 @@
+"""Chooses the reader for a path, or for rows in memory."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from palix.data.sources.base import Source
+from palix.data.sources.coco import CocoCaptions, CocoInstances, Lvis
+from palix.data.sources.delimited import DELIMITED_SUFFIXES
+from palix.data.sources.flickr8k import CAPTION_LINE, Flickr8k
+from palix.data.sources.manifests import Csv, JsonLines, JsonList, PlainText
+from palix.data.sources.tables import InMemory, Parquet
+from palix.data.sources.text import JSON_LINES_SUFFIXES, filled_lines, read_lines
+from palix.errors import PalixError
+
+
+def open_source(source: Any) -> Source:
+    """Takes a Source, a sequence of mappings, or a path, whose format its suffix and content tell."""
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _open_path(Path(source).expanduser())
+    if isinstance(source, Mapping) or not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+        raise PalixError(
+            f"A {type(source).__name__} cannot be a source. Give a path, a list of rows, one split of a "
+            "data set, or a reader such as {_target_: palix.data.sources.Csv, path: photos.csv}."
+        )
+    return InMemory(source)
+
+
+def _open_path(path: Path) -> Source:
+    if not path.exists():
+        raise PalixError(f"{path} does not exist (looked for {path.absolute()}). Check the path.")
+    suffix = path.suffix.lower()
+    if suffix in DELIMITED_SUFFIXES:
+        return Csv(path)
+    if suffix in JSON_LINES_SUFFIXES:
+        return JsonLines(path)
+    if suffix in (".parquet", ".pq"):
+        return Parquet(path)
+    if suffix == ".json":
+        return _open_json(path)
+    if suffix in (".txt", ".token"):
+        return _open_text(path)
+    raise PalixError(
+        f"{path}: no reader goes with this suffix. Save it as .csv, .tsv, .jsonl, .json, .parquet or .txt, "
+        "or name a reader, as in {_target_: palix.data.sources.Csv, path: ...}."
+    )
+
+
+def _open_json(path: Path) -> Source:
+    # Looking for keys in the text is far quicker than parsing a file of hundreds of megabytes twice.
+    text = "".join(read_lines(path)).strip()
+
+    def has(*keys: str) -> bool:
+        return all(re.search(rf'"{key}"\s*:', text) for key in keys)
+
+    if re.match(r"\{.*\}\s*\n\s*\{", text):
+        return JsonLines(path)
+    if text.startswith("{") and has("images"):
+        if has("categories", "coco_url", "frequency"):
+            return Lvis(path)
+        if has("file_name", "categories", "bbox"):
+            return CocoInstances(path)
+        if has("file_name", "annotations", "caption"):
+            return CocoCaptions(path)
+    return JsonList(path)
+
+
+def _open_text(path: Path) -> Source:
+    if split := re.fullmatch(r"Flickr_8k\.(train|dev|test)Images\.txt", path.name):
+        return Flickr8k(path.parent, split=split[1])  # type: ignore[arg-type]
+    _, first_line = next(filled_lines(path), (0, ""))
+    if caption := CAPTION_LINE.fullmatch(first_line):
+        return Flickr8k(path.parent, captions=path.name, lang="zh" if caption["chinese"] else "en")
+    cells = [cell.strip(' "').lower() for cell in re.split(r"[,;\t|]", first_line)]
+    if len(cells) > 1 and {"image", "video"}.intersection(cells):
+        return Csv(path)
+    return PlainText(path)
