@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
+from palix.errors import PalixError
 from palix.metrics.base import MeanMetric, references
 from palix.records import Prediction
 
@@ -28,6 +34,24 @@ class Top1(ExactMatch):
     """Classification accuracy: the predicted class name is the true one."""
 
     name = "top1"
+
+
+class RealAccuracy(Top1):
+    """ImageNet-ReaL: the class is any of the image's labels. Images that have none are left out."""
+
+    name = "real_accuracy"
+
+    def statistics(self, predictions: Sequence[Prediction]) -> NDArray[np.float64]:
+        counted = np.array([bool(example.references or example.error) for example in predictions])
+        if not counted.any():
+            raise PalixError(f"{self.name} needs references, and no example has any. Use a labelled split.")
+        statistics = np.zeros((len(predictions), 2))
+        statistics[counted] = super().statistics(list(compress(predictions, counted)))
+        return statistics
+
+    def describe(self, predictions: Sequence[Prediction]) -> str:
+        unlabelled = sum(not (example.references or example.error) for example in predictions)
+        return f"images left out for having no ReaL label: {unlabelled}" if unlabelled else ""
 
 
 class CountingAccuracy(ExactMatch):

@@ -67,7 +67,7 @@ class CorpusMetric(Metric):
         return {name: torch.tensor(value, device=self.device) for name, value in scores.items()}
 
     def _distinct_predictions(self) -> list[Prediction]:
-        """In order of id, so that ties break alike on any number of ranks, and without a sampler's padding."""
+        """Without the repeats that pad a sampler, and by id, so that ties break alike on any ranks."""
         parts = [self.lines] if isinstance(self.lines, Tensor) else self.lines
         by_id: dict[str, Prediction] = {}
         for line in b"".join(part.cpu().numpy().tobytes() for part in parts).splitlines():
@@ -114,7 +114,7 @@ class MeanMetric(AdditiveMetric):
 
     def summarise(self, totals: NDArray[np.float64]) -> Scores:
         credit, examples = totals
-        return {self.name: float(100 * credit / examples)}
+        return {self.name: float(100 * credit / examples)} if examples else {}
 
 
 class SubScore(CorpusMetric):
@@ -151,12 +151,22 @@ def references(example: Prediction) -> tuple[str, ...]:
     return example.references
 
 
-def detail(example: Prediction, key: str) -> Any:
+def texts(example: Prediction) -> tuple[str, tuple[str, ...]]:
+    """The prediction and its references. An unreadable example says nothing, and may have lost these too."""
+    if example.error:
+        return "", example.references or ("",)
+    return example.prediction, references(example)
+
+
+def detail(example: Prediction, key: str, kind: type = object) -> Any:
     """An entry of the example's details that a score cannot do without."""
     if key not in example.details:
         present = ", ".join(example.details) or "nothing"
         raise PalixError(f"Example {example.id!r} needs {key!r} in its details, which hold {present}.")
-    return example.details[key]
+    value = example.details[key]
+    if not isinstance(value, (list, tuple) if kind is list else kind):
+        raise PalixError(f"In example {example.id!r}, {key!r} must be a {kind.__name__}, not {value!r}.")
+    return value
 
 
 def _gather_bytes(payload: Tensor, group: Any = None) -> list[Any]:

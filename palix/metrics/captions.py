@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 
 from palix.errors import PalixError
-from palix.metrics.base import AdditiveMetric, MeanMetric, Scores, references
+from palix.metrics.base import AdditiveMetric, MeanMetric, Scores, references, texts
 from palix.metrics.ngrams import MAX_ORDER, Corpus, NGrams
 from palix.metrics.ptb import has_unspaced_script, tokenize
 from palix.records import Prediction
@@ -117,9 +117,5 @@ class RougeL(CaptionMetric, MeanMetric):
 
 
 def _corpus(predictions: Sequence[Prediction]) -> Corpus:
-    """An unreadable example has an empty caption, and one empty reference if those were lost too."""
-    candidates = ["" if example.error else example.prediction for example in predictions]
-    truths = [
-        (example.references or ("",)) if example.error else references(example) for example in predictions
-    ]
-    return Corpus([tokenize(text) for text in candidates], [[tokenize(text) for text in t] for t in truths])
+    candidates, truths = zip(*map(texts, predictions), strict=True)
+    return Corpus(list(map(tokenize, candidates)), [list(map(tokenize, group)) for group in truths])

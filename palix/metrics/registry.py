@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 from palix.errors import PalixError
-from palix.metrics.answers import Anls, CountingAccuracy, ExactMatch, RelaxedAccuracy, Top1
+from palix.metrics.answers import Anls, CountingAccuracy, ExactMatch, RealAccuracy, RelaxedAccuracy, Top1
 from palix.metrics.base import CorpusMetric, SubScore
 from palix.metrics.captions import Bleu, Cider, RougeL
+from palix.metrics.detection import CocoMap, LvisAp
+from palix.metrics.knowledge import InfoSeek, Oven
+from palix.metrics.transcription import Cer, Wer
+from palix.metrics.vqa import SoftAccuracy, TextVqaAccuracy, VqaAccuracy
 
 _METRICS: tuple[type[CorpusMetric], ...] = (
     Cider,
     Bleu,
     RougeL,
-    ExactMatch,
-    Top1,
-    CountingAccuracy,
+    VqaAccuracy,
+    TextVqaAccuracy,
+    SoftAccuracy,
     Anls,
     RelaxedAccuracy,
+    ExactMatch,
+    CountingAccuracy,
+    Top1,
+    RealAccuracy,
+    Oven,
+    InfoSeek,
+    Cer,
+    Wer,
+    CocoMap,
+    LvisAp,
 )
 _BY_NAME = {metric.name: metric for metric in _METRICS}
 _BY_SUB_SCORE = {name: metric for metric in _METRICS for name in metric.sub_scores}

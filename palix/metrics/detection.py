@@ -1,0 +1,146 @@
+"""Average precision of boxes, by COCO's rules and by LVIS's."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from palix.errors import PalixError
+from palix.metrics.base import CorpusMetric, Resampler, Scores, detail, require_examples
+from palix.records import Box, Prediction
+
+if TYPE_CHECKING:
+    from palix.metrics.matching import LabelMatches
+
+_ALL_IOUS, _IOU_50, _IOU_75 = slice(None), slice(0, 1), slice(5, 6)
+_ANY_SIZE, _SMALL, _MEDIUM, _LARGE = range(4)
+
+
+class Cell(NamedTuple):
+    """The part of the table of precisions or recalls whose mean is a score."""
+
+    recall: bool = False
+    ious: slice = _ALL_IOUS
+    size: int = _ANY_SIZE
+    cap: int = -1
+    rare_only: bool = False
+
+
+class CocoMap(CorpusMetric):
+    """COCO's twelve box numbers. A score is absent if no reference box is of its size."""
+
+    name = "map"
+    max_resamples = 200
+    caps: tuple[int, ...] = (1, 10, 100)
+    """How many boxes of a label count in an image."""
+    cells: Mapping[str, Cell] = {
+        "map": Cell(),
+        "ap50": Cell(ious=_IOU_50),
+        "ap75": Cell(ious=_IOU_75),
+        "ap_small": Cell(size=_SMALL),
+        "ap_medium": Cell(size=_MEDIUM),
+        "ap_large": Cell(size=_LARGE),
+        "ar1": Cell(recall=True, cap=0),
+        "ar10": Cell(recall=True, cap=1),
+        "ar100": Cell(recall=True),
+        "ar_small": Cell(recall=True, size=_SMALL),
+        "ar_medium": Cell(recall=True, size=_MEDIUM),
+        "ar_large": Cell(recall=True, size=_LARGE),
+    }
+    sub_scores = tuple(cells)[1:]
+
+    def score(self, predictions: Sequence[Prediction]) -> Scores:
+        return self.resampler(predictions)(np.arange(len(predictions)))
+
+    def resampler(self, predictions: Sequence[Prediction]) -> Resampler:
+        require_examples(self.name, predictions)
+        matches = self._match(predictions)
+        rare_labels = self.rare_labels(predictions)
+        rare = np.array([label in rare_labels for label in matches])
+        malformed = np.array([bool(example.details.get("malformed")) for example in predictions])
+
+        def rescore(positions: NDArray[np.int64]) -> Scores:
+            repeats = np.bincount(positions, minlength=len(predictions))
+            tables = np.stack([label.table(repeats) for label in matches.values()])
+            scores = {}
+            for name, cell in self.cells.items():
+                values = tables[
+                    rare if cell.rare_only else slice(None), int(cell.recall), cell.ious, cell.size, cell.cap
+                ]
+                if (values >= 0).any():
+                    scores[name] = float(100 * values[values >= 0].mean())
+            return scores | {"parse_failures": float(100 * malformed[positions].mean())}
+
+        return rescore
+
+    def describe(self, predictions: Sequence[Prediction]) -> str:
+        return f"intervals from at most {self.max_resamples} resamples"
+
+    def detections(self, example: Prediction) -> Sequence[Box]:
+        """The predicted boxes that are judged."""
+        return example.boxes or ()
+
+    def incomplete_labels(self, example: Prediction) -> Sequence[str]:
+        """Labels with objects that nobody boxed, so that a stray box is no mistake."""
+        return ()
+
+    def rare_labels(self, predictions: Sequence[Prediction]) -> set[str]:
+        return set()
+
+    def _match(self, predictions: Sequence[Prediction]) -> dict[str, LabelMatches]:
+        from palix.metrics.matching import LabelMatches, Scene
+
+        scenes: dict[str, dict[int, Scene]] = defaultdict(lambda: defaultdict(Scene))
+        for position, example in enumerate(predictions):
+            if example.reference_boxes is None and not example.error:
+                raise PalixError(
+                    f"Example {example.id!r} has no reference_boxes, which {self.name} needs. "
+                    "For an image with no objects, give an empty list."
+                )
+            for box in example.reference_boxes or ():
+                scenes[box.label][position].truths.append(box)
+            if not example.error:
+                incomplete = self.incomplete_labels(example)
+                for box in self.detections(example):
+                    scenes[box.label][position].detections.append(box)
+                    scenes[box.label][position].exhaustive = box.label not in incomplete
+        matches = {
+            label: LabelMatches(images, self.caps)
+            for label, images in scenes.items()
+            if any(not box.crowd for scene in images.values() for box in scene.truths)
+        }
+        if not matches:
+            raise PalixError(f"{self.name} needs objects to find, and no example has a reference box of one.")
+        return matches
+
+
+class LvisAp(CocoMap):
+    """LVIS's federated AP: a label is judged only in images where people looked for it."""
+
+    name = "lvis_ap"
+    caps = (300,)
+    cells: Mapping[str, Cell] = {
+        "lvis_ap": Cell(),
+        "ap_rare": Cell(rare_only=True),
+        **{name: cell for name, cell in CocoMap.cells.items() if name.startswith("ap")},
+        "ar300": Cell(recall=True),
+    }
+    sub_scores = ("ap_rare",)
+
+    def detections(self, example: Prediction) -> Sequence[Box]:
+        verified = {
+            *detail(example, "negative_labels", list),
+            *(box.label for box in example.reference_boxes or ()),
+        }
+        best = sorted(example.boxes or (), key=lambda box: -box.score)[: self.caps[-1]]
+        return [box for box in best if box.label in verified]
+
+    def incomplete_labels(self, example: Prediction) -> Sequence[str]:
+        return detail(example, "not_exhaustive_labels", list)
+
+    def rare_labels(self, predictions: Sequence[Prediction]) -> set[str]:
+        return {label for example in predictions for label in example.details.get("rare_labels", ())}
