@@ -10,6 +10,7 @@ from palix.metrics.detection import CocoMap, LvisAp
 from palix.metrics.knowledge import InfoSeek, Oven
 from palix.metrics.transcription import Cer, Wer
 from palix.metrics.vqa import SoftAccuracy, TextVqaAccuracy, VqaAccuracy
+from palix.metrics.wups import Wups
 
 _METRICS: tuple[type[CorpusMetric], ...] = (
     Cider,
@@ -22,6 +23,7 @@ _METRICS: tuple[type[CorpusMetric], ...] = (
     RelaxedAccuracy,
     ExactMatch,
     CountingAccuracy,
+    Wups,
     Top1,
     RealAccuracy,
     Oven,
