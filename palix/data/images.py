@@ -41,7 +41,7 @@ def open_image(picture: Path | bytes | Image.Image, *, at_least: int | None = No
     with _opened(picture) as image:
         if at_least is not None and image is not picture:
             image.draft(None, (at_least, at_least))
-        turn = _UPRIGHTING.get(_orientation(image))
+        turn = _UPRIGHTING.get(_orientation_to_apply(image))
         rgb = _to_rgb(image)
     rgb.info = {}  # A leftover orientation tag would turn the image again.
     return rgb if turn is None else rgb.transpose(turn)
@@ -50,19 +50,20 @@ def open_image(picture: Path | bytes | Image.Image, *, at_least: int | None = No
 def image_size(picture: Path | bytes | Image.Image) -> tuple[int, int]:
     """The width and height of the upright image, from its header alone."""
     with _opened(picture) as image:
-        return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
+        return (image.height, image.width) if _orientation_to_apply(image) in _SIDEWAYS else image.size
 
 
 def upright_corners(picture: Path | bytes | Image.Image, boxes: list[Corners]) -> list[Corners]:
     """Moves boxes drawn on the pixels as stored, with EXIF ignored, onto the upright image."""
     with _opened(picture) as image:
-        orientation, (width, height) = _orientation(image), image.size
-    if orientation in (2, 3, 7, 8):
-        boxes = [(width - x1, y0, width - x0, y1) for x0, y0, x1, y1 in boxes]
-    if orientation in (3, 4, 6, 7):
-        boxes = [(x0, height - y1, x1, height - y0) for x0, y0, x1, y1 in boxes]
+        orientation = _orientation(image)
+    width, height = image_size(picture)
     if orientation in _SIDEWAYS:
         boxes = [(y0, x0, y1, x1) for x0, y0, x1, y1 in boxes]
+    if orientation in (2, 3, 6, 7):
+        boxes = [(width - x1, y0, width - x0, y1) for x0, y0, x1, y1 in boxes]
+    if orientation in (3, 4, 7, 8):
+        boxes = [(x0, height - y1, x1, height - y0) for x0, y0, x1, y1 in boxes]
     return boxes
 
 
@@ -90,10 +91,12 @@ def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself.
-        return 1
     # PNG's own getexif decodes every pixel to look for a tag behind them, where none is allowed.
     return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _orientation_to_apply(image: Image.Image) -> int:
+    return 1 if image.format == "TIFF" else _orientation(image)  # Pillow turns a TIFF itself.
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -74,8 +74,9 @@ class CocoInstances(DetectionSource):
             self._category_ids = {self._label(each): each["id"] for each in document["categories"]}
             annotations = _annotations_by_image(self.path, document)
             for image, row in zip(document["images"], self._image_rows(document, names), strict=True):
+                row = {**row, "width": image.get("width"), "height": image.get("height")}
                 boxes = [self._box(each, names) for each in annotations.get(str(image["id"]), ())]
-                yield {**row, "width": image.get("width"), "height": image.get("height"), "boxes": boxes}
+                yield row | {"boxes": boxes} if "annotations" in document else row
 
     def _label(self, category: Row) -> str:
         return str(category["name"])
@@ -132,11 +133,7 @@ class Lvis(CocoInstances):
 
 
 def _image_row(name: str, image: Row, folder: Path) -> dict[str, Any]:
-    return {
-        "id": name,
-        "image": f"{folder}/{name}" if not Path(name).is_absolute() else name,
-        "image_id": image["id"],
-    }
+    return {"id": name, "image": folder / name, "image_id": image["id"]}
 
 
 def _annotations_by_image(path: Path, document: Row) -> dict[str, list[Row]]:

@@ -4,18 +4,42 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from palix.data.sources.base import Source
+from palix.data.sources.captions import Msvd
+from palix.data.sources.classes import CelebA, ClassFolders, ImageNet
 from palix.data.sources.coco import CocoCaptions, CocoInstances, Lvis
 from palix.data.sources.delimited import DELIMITED_SUFFIXES
-from palix.data.sources.flickr8k import CAPTION_LINE, Flickr8k
+from palix.data.sources.documents import Funsd, Sroie
+from palix.data.sources.flickr8k import CAPTION_FILES, CAPTION_LINE, Flickr8k
 from palix.data.sources.manifests import Csv, JsonLines, JsonList, PlainText
+from palix.data.sources.questions import VQA_RAD_FILE, ChartQa, VqaRad
 from palix.data.sources.tables import InMemory, Parquet
 from palix.data.sources.text import JSON_LINES_SUFFIXES, filled_lines, read_lines
+from palix.data.sources.voc import PascalVoc
 from palix.errors import PalixError
+
+_READERS_BY_LANDMARK: dict[str, Callable[[Path], Source]] = {
+    CAPTION_FILES["en"]: Flickr8k,
+    "Annotations/*.xml": PascalVoc,
+    "annotations/*.xml": PascalVoc,
+    "*.xml": PascalVoc,
+    "training_data/annotations": Funsd,
+    "box/*.csv": Sroie,
+    "box/*.txt": Sroie,
+    "testing_label.json": Msvd,
+    VQA_RAD_FILE: VqaRad,
+    "list_attr_celeba.txt": CelebA,
+    "n" + "[0-9]" * 8: ImageNet,
+    "metadata.csv": lambda folder: Csv(folder / "metadata.csv"),
+    "metadata.jsonl": lambda folder: JsonLines(folder / "metadata.jsonl"),
+}
+_NOT_A_CLASS = re.compile(
+    r"(train(ing)?|val(id|idation)?|dev|test(ing)?)\d*|annotations|images", re.IGNORECASE
+)
 
 
 def open_source(source: Any) -> Source:
@@ -35,6 +59,8 @@ def open_source(source: Any) -> Source:
 def _open_path(path: Path) -> Source:
     if not path.exists():
         raise PalixError(f"{path} does not exist (looked for {path.absolute()}). Check the path.")
+    if path.is_dir():
+        return _open_folder(path)
     suffix = path.suffix.lower()
     if suffix in DELIMITED_SUFFIXES:
         return Csv(path)
@@ -52,7 +78,31 @@ def _open_path(path: Path) -> Source:
     )
 
 
+def _open_folder(folder: Path) -> Source:
+    for landmark, reader in _READERS_BY_LANDMARK.items():
+        if any(folder.glob(landmark)):
+            return reader(folder)
+    if folder.name in ("train", "val", "test") and (folder / f"{folder.name}_human.json").exists():
+        return ChartQa(folder.parent, split=folder.name)  # type: ignore[arg-type]
+    inside = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
+    subfolders = [path.name for path in inside if path.is_dir()]
+    if len(subfolders) > 1 and not any(map(_NOT_A_CLASS.fullmatch, subfolders)):
+        return ClassFolders(folder)
+    listed = ", ".join(path.name for path in inside[:8]) or "nothing"
+    raise PalixError(
+        f"{folder} holds {listed}, which does not say what to read. Give one annotation file or one split's "
+        "folder, or name a reader, as in {_target_: palix.data.sources.OkVqa, folder: ..., split: train}."
+    )
+
+
 def _open_json(path: Path) -> Source:
+    if path.name == VQA_RAD_FILE:
+        return VqaRad(path.parent)
+    if msvd := re.fullmatch(r"(train|test)ing_label\.json", path.name):
+        return Msvd(path.parent, split=msvd[1])  # type: ignore[arg-type]
+    chartqa = re.fullmatch(r"(train|val|test)_(human|augmented)\.json", path.name)
+    if chartqa and path.parent.name == chartqa[1]:
+        return ChartQa(path.parent.parent, split=chartqa[1], subset=chartqa[2])  # type: ignore[arg-type]
     # Looking for keys in the text is far quicker than parsing a file of hundreds of megabytes twice.
     text = "".join(read_lines(path)).strip()
 
@@ -74,6 +124,8 @@ def _open_json(path: Path) -> Source:
 def _open_text(path: Path) -> Source:
     if split := re.fullmatch(r"Flickr_8k\.(train|dev|test)Images\.txt", path.name):
         return Flickr8k(path.parent, split=split[1])  # type: ignore[arg-type]
+    if path.match("ImageSets/Main/*.txt"):
+        return PascalVoc(path.parents[2], split=path.stem)
     _, first_line = next(filled_lines(path), (0, ""))
     if caption := CAPTION_LINE.fullmatch(first_line):
         return Flickr8k(path.parent, captions=path.name, lang="zh" if caption["chinese"] else "en")
