@@ -99,9 +99,9 @@ def test_voc_beside_its_images(write, tmp_path):
 
 
 def test_a_flickr8k_line_without_a_caption_number(write, tmp_path):
-    write("Flickr8k.token.txt", "a.jpg#0\tA dog\nb.jpg A cat\n")
-    with pytest.raises(PalixError, match=r"token\.txt, line 2"):
-        len(sources.Flickr8k(tmp_path))
+    write("Flickr8k.token.txt", "a.jpg A dog\nb.jpg#0\tA cat\n")
+    with pytest.raises(PalixError, match=r"token\.txt, line 1"):
+        len(open_source(tmp_path / "Flickr8k.token.txt"))
 
 
 def test_sroie_text_may_hold_commas(write, tmp_path):

@@ -35,7 +35,7 @@ def scratch(tmp_path_factory):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", ",,\n,,,\n\n"),
-        CLEAN.replace("photo,text", " photo , text ").replace("jpg,", "jpg, "),
+        CLEAN.replace("photo,text", " photo , text ").replace("jpg,", "jpg , "),
         "Shop photos\n\n" + CLEAN,
         "Shop photos,\nSpring,\n" + CLEAN,
         "Shop photos, spring\n" + SEMICOLONS,

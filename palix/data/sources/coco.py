@@ -40,7 +40,7 @@ class CocoCaptions(NativeSource):
                 if not annotations:
                     yield row
                 elif captions := annotations.get(str(image["id"])):
-                    yield row | {"caption": [str(each["caption"]).strip() for each in captions]}
+                    yield row | {"caption": [each["caption"].strip() for each in captions]}
 
 
 class CocoInstances(DetectionSource):
@@ -74,7 +74,10 @@ class CocoInstances(DetectionSource):
             self._category_ids = {self._label(each): each["id"] for each in document["categories"]}
             annotations = _annotations_by_image(self.path, document)
             for image, row in zip(document["images"], self._image_rows(document, names), strict=True):
-                row = {**row, "width": image.get("width"), "height": image.get("height")}
+                row = {
+                    **row,
+                    **{side: int(float(image.get(side) or 0)) or None for side in ("width", "height")},
+                }
                 boxes = [self._box(each, names) for each in annotations.get(str(image["id"]), ())]
                 yield row | {"boxes": boxes} if "annotations" in document else row
 
@@ -92,7 +95,8 @@ class CocoInstances(DetectionSource):
                 f"{self}, annotation {annotation.get('id')}: there is no category with the id "
                 f"{annotation['category_id']}. Add it to `categories`."
             )
-        x, y, width, height = map(float, annotation["bbox"])
+        with expecting("a box of x, y, width and height", f"{self}, annotation {annotation.get('id')}"):
+            x, y, width, height = map(float, annotation["bbox"])
         area = annotation.get("area")
         return Box(
             label,

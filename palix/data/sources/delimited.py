@@ -56,13 +56,14 @@ def read_delimited(
 def _split(
     path: Path, lines: Iterable[str], delimiter: str, *, first_line: int, quoted: bool, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yields rows that hold something, less the empty cells that spreadsheets pad them with."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
+    """Yields rows that hold something, less the spaces and empty cells that they are padded with."""
+    quotechar = '"' if quoted else None
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=quotechar, skipinitialspace=True, strict=strict)
     line = first_line
     try:
-        for cells in reader:
-            while cells and not cells[-1].strip():
+        for padded in reader:
+            cells = [cell.strip() for cell in padded]
+            while cells and not cells[-1]:
                 cells.pop()
             if cells:
                 yield line, cells
@@ -94,7 +95,7 @@ def _find_header(path: Path, encoding: str, delimiter: str | None, header_line: 
 def _header_among(rows: list[tuple[int, list[str]]], delimiter: str, *, allow_titles: bool) -> _Header | None:
     """The first row of several cells. Rows of one cell above it are titles, if a table clearly follows."""
     for position, (line, cells) in enumerate(rows):
-        if sum(bool(cell.strip()) for cell in cells) > 1:
+        if sum(map(bool, cells)) > 1:
             fitting = sum(1 < len(below) <= len(cells) for _, below in rows[position:])
             table_follows = fitting > max(1, (len(rows) - position) / 2)
             if position == 0 or (allow_titles and table_follows):
@@ -104,7 +105,7 @@ def _header_among(rows: list[tuple[int, list[str]]], delimiter: str, *, allow_ti
 
 
 def _column_names(cells: list[str], place: str) -> list[str]:
-    names = [cell.strip() or f"column {number}" for number, cell in enumerate(cells, start=1)]
+    names = [cell or f"column {number}" for number, cell in enumerate(cells, start=1)]
     for name, count in Counter(names).items():
         if count > 1:
             raise PalixError(f"{place}: {count} columns are called {name!r}. Give each its own name.")

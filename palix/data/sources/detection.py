@@ -30,8 +30,7 @@ class DetectionSource(NativeSource):
         if self.boxes_on == "stored":
             return _turned_upright(row)
         width, height = row["width"], row["height"]
-        # A missing image is left for whoever needs its pixels: annotations alone are enough to score.
-        if width != height and row["image"].is_file() and image_size(row["image"]) == (height, width):
+        if width != height and _size_if_readable(row["image"]) == (height, width):
             raise BadRow(
                 f"{self.where(index)}: the boxes were drawn on a {width}x{height} image, but upright it is "
                 f"{height}x{width}. If the labelling tool ignored EXIF, give the reader `boxes_on: stored`."
@@ -42,6 +41,13 @@ class DetectionSource(NativeSource):
         if self.boxes_on == "stored" and name in ("boxes", "width", "height"):
             return [row[name] for row in self]
         return super()._column(name)
+
+
+def _size_if_readable(image: Path) -> tuple[int, int] | None:
+    try:
+        return image_size(image)
+    except BadRow:  # Left for whoever needs the pixels: annotations alone are enough to score.
+        return None
 
 
 def _turned_upright(row: Row) -> Row:

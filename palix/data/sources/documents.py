@@ -24,9 +24,7 @@ class Funsd(NativeSource):
         for path in files_in(self.root / part / "annotations", [".json"]):
             with expecting("a FUNSD form", path):
                 words = [word for entity in read_json(path)["form"] for word in entity["words"]]
-                boxes = [
-                    _word(str(word["text"]), *word["box"]) for word in words if str(word["text"]).strip()
-                ]
+                boxes = [_word(word["text"], *word["box"]) for word in words if word["text"].strip()]
             yield {"id": f"{path.stem}.png", "image": f"{part}/images/{path.stem}.png", "words": boxes}
 
 

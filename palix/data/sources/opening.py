@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -126,10 +127,10 @@ def _open_text(path: Path) -> Source:
         return Flickr8k(path.parent, split=split[1])  # type: ignore[arg-type]
     if path.match("ImageSets/Main/*.txt"):
         return PascalVoc(path.parents[2], split=path.stem)
-    _, first_line = next(filled_lines(path), (0, ""))
-    if caption := CAPTION_LINE.fullmatch(first_line):
+    opening = [line for _, line in islice(filled_lines(path), 10)] or [""]
+    if caption := next(filter(None, map(CAPTION_LINE.fullmatch, opening)), None):
         return Flickr8k(path.parent, captions=path.name, lang="zh" if caption["chinese"] else "en")
-    cells = [cell.strip(' "').lower() for cell in re.split(r"[,;\t|]", first_line)]
+    cells = [cell.strip(' "').lower() for cell in re.split(r"[,;\t|]", opening[0])]
     if len(cells) > 1 and {"image", "video"}.intersection(cells):
         return Csv(path)
     return PlainText(path)
