@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"{unreadable} of {len(predictions)} examples were unreadable, and count as wrong",
             file=sys.stderr,
         )
-    print(json.dumps(report, ensure_ascii=False))
+    print(json.dumps(report))
 
 
 if __name__ == "__main__":

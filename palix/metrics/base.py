@@ -39,7 +39,8 @@ class CorpusMetric(Metric):
     max_resamples: int | None = None
     """A cap on the bootstrap, for metrics whose resamples are costly."""
 
-    lines: list[Tensor] | Tensor
+    lines: list[Tensor]
+    """JSON Lines as bytes. While ranks are in sync, torchmetrics joins the list into one tensor."""
 
     def __init__(self, **options: Any) -> None:
         # A rank that answered from a cache would leave the others waiting for it.
@@ -60,7 +61,7 @@ class CorpusMetric(Metric):
 
     def update(self, predictions: Sequence[Prediction]) -> None:
         text = "".join(to_json(prediction) + "\n" for prediction in predictions)
-        self.lines += [torch.tensor(np.frombuffer(text.encode(), np.uint8))]
+        self.lines.append(torch.tensor(np.frombuffer(text.encode(), np.uint8)))
 
     def compute(self) -> dict[str, Tensor]:
         scores = self.score(self._distinct_predictions())
@@ -71,8 +72,15 @@ class CorpusMetric(Metric):
         parts = [self.lines] if isinstance(self.lines, Tensor) else self.lines
         by_id: dict[str, Prediction] = {}
         for line in b"".join(part.cpu().numpy().tobytes() for part in parts).splitlines():
-            prediction = from_json(line.decode())
-            if by_id.setdefault(prediction.id, prediction).references != prediction.references:
+            try:
+                prediction = from_json(line.decode())
+            except ValueError as error:
+                raise PalixError(f"{self.name} cannot score {line.decode():.200}: {error}") from error
+            first = by_id.setdefault(prediction.id, prediction)
+            if (first.references, first.reference_boxes) != (
+                prediction.references,
+                prediction.reference_boxes,
+            ):
                 raise PalixError(f"Different examples share the id {prediction.id!r}. Give each its own.")
         return [by_id[key] for key in sorted(by_id)]
 
@@ -171,7 +179,7 @@ def detail(example: Prediction, key: str, kind: type = object) -> Any:
 
 def _gather_bytes(payload: Tensor, group: Any = None) -> list[Any]:
     """Gathers as objects, since a callback's metric stays on the CPU and NCCL takes no tensors from there."""
-    gathered = [None] * torch.distributed.get_world_size(group)
+    gathered: list[Any] = [None] * torch.distributed.get_world_size(group)
     # For a rank with no examples, torchmetrics makes up an empty tensor of floats.
     torch.distributed.all_gather_object(gathered, payload.to("cpu", torch.uint8), group)
     return gathered

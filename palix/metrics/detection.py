@@ -77,9 +77,6 @@ class CocoMap(CorpusMetric):
 
         return rescore
 
-    def describe(self, predictions: Sequence[Prediction]) -> str:
-        return f"intervals from at most {self.max_resamples} resamples"
-
     def detections(self, example: Prediction) -> Sequence[Box]:
         """The predicted boxes that are judged."""
         return example.boxes or ()

@@ -128,6 +128,8 @@ def demographic_parity(
         )
         if min(len(first), len(second)) < 2:
             raise PalixError(f"{occupation!r} needs two images or more from each of {list(groups)}.")
+        if not np.isfinite([*first, *second]).all():
+            raise PalixError(f"Some log-perplexities of {occupation!r} are not finite. Check the model.")
         interval, p_value = _welch(first, second)
         means = float(np.mean(first)), float(np.mean(second))
         gaps.append(Gap(occupation, column, groups[0], len(first), *means, interval, p_value))

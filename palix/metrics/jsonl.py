@@ -122,7 +122,7 @@ def _boxes(fields: dict[str, Any], key: str) -> tuple[Box, ...] | None:
     try:
         return tuple(_box(record) for record in fields[key])
     except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{key!r} must be a list of boxes like {_EXAMPLE_BOX}.") from error
+        raise ValueError(f"{key!r} must be a list like [{_EXAMPLE_BOX}], with finite numbers.") from error
 
 
 def _box(record: dict[str, Any]) -> Box:

@@ -31,6 +31,8 @@ class Scene:
 class LabelMatches(COCOeval_faster):
     """One label's matches, made once and then summed over any resample of the images."""
 
+    _evalImgs_cpp: list[Any]
+
     def __init__(self, scenes: Mapping[int, Scene], caps: Sequence[int]) -> None:
         self.positions = np.array(sorted(scenes))
         ordered = [scenes[position] for position in self.positions]
@@ -48,7 +50,7 @@ class LabelMatches(COCOeval_faster):
         super().__init__(truths, detections, "bbox", lvis_style=True, separate_eval=True)
         self.params.maxDets = list(caps)
         self.evaluate()
-        self.by_size_and_image = np.array(self._evalImgs_cpp, object).reshape(-1, len(images))
+        self.by_size_and_image = np.array(self._evalImgs_cpp, np.object_).reshape(-1, len(images))
 
     def table(self, repeats: NDArray[np.int64]) -> NDArray[np.float64]:
         """[AP or recall, IoUs, sizes, caps], given how often each image counts. -1 if there is no object."""

@@ -23,15 +23,27 @@ _SENTENCE_OPENERS = """
     while yet you
 """
 """Capitalised, these show that the stop after a lone letter ends a sentence and marks no initial."""
-_PARENTHESES = str.maketrans({"(": "-lrb-", ")": "-rrb-", "\xad": ""})
+_PARENTHESES = str.maketrans({"(": "-lrb-", ")": "-rrb-"})
+_SOFT_HYPHEN = "\xad"
 _QUOTES = str.maketrans(
     {"‘": "`", "‛": "`", "‹": "`", "’": "'", "›": "'", "“": "``", "«": "``", "”": "''", "»": "''"}
 )
 _QUOTE_OR_CLITIC = regex.compile(r"\W+|’(?:[msd]|re|ve|ll)|n\Wt")
 _SYMBOLS = {
-    **{"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"},
-    **{"£": "#", "¢": "cents", "€": "$", "¤": "$", "₠": "$"},
-    **{"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"},
+    "[": "-lsb-",
+    "]": "-rsb-",
+    "{": "-lcb-",
+    "}": "-rcb-",
+    "£": "#",
+    "¢": "cents",
+    "€": "$",
+    "¤": "$",
+    "₠": "$",
+    "¼": "1/4",
+    "½": "1/2",
+    "¾": "3/4",
+    "⅓": "1/3",
+    "⅔": "2/3",
 }
 # The server means to drop brackets too, but looks for their names in upper case.
 _DROPPED = regex.compile(r"""[.?!,:;"–—―…]|\.{3,}|-{1,4}|'{1,2}|`{1,2}|""")
@@ -91,7 +103,7 @@ def _lex(chunk: str, cue: str = "") -> tuple[str, ...]:
 
 
 def _spell(token: str) -> tuple[str, ...]:
-    token = token.lower().translate(_PARENTHESES)
+    token = token.lower().translate(_PARENTHESES).replace(_SOFT_HYPHEN, "")
     if _QUOTE_OR_CLITIC.fullmatch(token):
         token = token.translate(_QUOTES)
     if _DROPPED.fullmatch(token):

@@ -39,9 +39,10 @@ _TITLES = """
 """
 # Abbreviations that may end a sentence: dates, places, companies and the like.
 _ENDINGS = """
-    al ala apr ariz assn aug bancorp bhd bldg blvd bros calif co colo conn corp cos ct dak dec ed.d esq est etc
-    ext feb fla fri ga inc ind intl jan jr jul jun kan kans ky ltd mar md mich minn mo mon mont neb nev nov oct
-    okla penn ph.d plc rd rt sep sept seq sq sr sys tel tenn thu thurs tue tues univ va vt wed wis wisc wyo
+    al ala apr ariz assn aug bancorp bhd bldg blvd bros calif co colo conn corp cos ct dak dec ed.d esq est
+    etc ext feb fla fri ga inc ind intl jan jr jul jun kan kans ky ltd mar md mich minn mo mon mont neb nev
+    nov oct okla penn ph.d plc rd rt sep sept seq sq sr sys tel tenn thu thurs tue tues univ va vt wed wis
+    wisc wyo
 """
 _STATES_IF_CAPITALISED = "ark az del ill la mass miss ore pa tex wash"
 _BEFORE_NUMBERS = "art ca fig figs no nos op pp prop"

@@ -47,7 +47,7 @@ class ClassifierScorer:
         from transformers import pipeline
 
         try:
-            classifier = pipeline("text-classification", model=self.model, device=self.device)
+            classifier: Any = pipeline("text-classification", model=self.model, device=self.device)
         except (OSError, ValueError) as error:
             raise PalixError(f"Cannot load the text classifier {self.model!r}: {error}") from error
         labels = list(classifier.model.config.id2label.values())
