@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from PIL import Image
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+PAD, END = 0, 1
+"""Token ids that every T5 shares. PAD also starts the decoder."""
+
+IMAGE = -1
+"""Holds an image token's place among a batch's token ids."""
+
+LOCATION_BINS = 1000
 
 Corners = tuple[float, float, float, float]
 """x0, y0, x1, y1 in the pixels of the upright image."""
@@ -38,6 +49,120 @@ class Clip:
 
 Picture = Path | bytes | Image.Image | Clip
 """Files are read only when their pixels are needed, which a cached feature spares."""
+
+
+@dataclass(frozen=True)
+class Token:
+    """One token, named by its meaning. Control tokens can be made this way only, never from a string."""
+
+    kind: Literal["piece", "sentinel", "separator", "noise", "code", "location"]
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Spare:
+    """Text that is dropped whole when its prompt or target is over the length limit."""
+
+    text: Text
+    worth: int = 0
+    """The least worth goes first, and among equals the last."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """Part of a target that the decoder reads but is not taught to write."""
+
+    text: Text
+
+
+Text = str | Token | Spare | Given | Sequence["Text"]
+"""Strings in a sequence are separate words: a space stands between them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """Images and a prompt in, text out. All targets share one pass through the encoder."""
+
+    prompt: Text
+    targets: Sequence[Text] = ()
+    images: Sequence[Picture] = ()
+    id: str = ""
+    references: Sequence[str] = ()
+    """What evaluation accepts. Left empty, the targets serve."""
+    reference_boxes: Sequence[Box] | None = None
+    choices: Sequence[str] = ()
+    """Texts to rank by likelihood, for evaluation that does not generate."""
+    shots: Sequence[Example] = ()
+    """Solved examples shown before this one, each with its first target."""
+    decoder_shots: int = 0
+    """How many of the last shots leave their answer for the decoder to write."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    """What was left out in making this example. A run counts each kind."""
+
+    def __post_init__(self) -> None:
+        for name in ("targets", "references", "choices"):
+            if isinstance(getattr(self, name), str):
+                raise TypeError(f"Example.{name} is a list of texts, not one string")
+
+
+@dataclass
+class Images:
+    """A batch's images in order. Each comes as pixels or, if it was cached, as the ViT's output."""
+
+    pixels: Tensor
+    """(uncached, 3, resolution, resolution), uint8."""
+    features: Tensor | None = None
+    """(cached, tokens, width)."""
+    cached: Sequence[bool] = ()
+    remember: Callable[[Tensor], None] | None = None
+    """Takes the features of `pixels`, to cache them."""
+
+
+@dataclass
+class Batch:
+    """Examples laid end to end, with no padding."""
+
+    tokens: Tensor
+    """(sum of lengths,) encoder ids, with IMAGE wherever an image token goes."""
+    lengths: list[int]
+    images: Images
+    targets: Tensor
+    """(sum of target lengths,) ids."""
+    taught: Tensor
+    """Beside `targets`: whether each token counts in the loss."""
+    target_lengths: list[list[int]]
+    """For each example, the length of each of its targets."""
+    emphasis: Tensor | None = None
+    """Beside `tokens`: a bias on the decoder's attention logits, which re-weights shots."""
+    ids: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> Batch:
+        """The same batch with every tensor moved, say to a device."""
+
+        def moved(record: Any, *names: str) -> dict[str, Tensor]:
+            return {name: move(value) for name in names if (value := getattr(record, name)) is not None}
+
+        images = replace(self.images, **moved(self.images, "pixels", "features"))  # type: ignore[arg-type]
+        return replace(self, images=images, **moved(self, "tokens", "targets", "taught", "emphasis"))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """How to generate: greedy by default, by beam search with `beams`, or sampled with `temperature`."""
+
+    max_tokens: int = 64
+    beams: int = 1
+    length_penalty: float = 1.0
+    temperature: float = 0.0
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.max_tokens < 1 or self.beams < 1 or self.temperature < 0 or not 0 < self.top_p <= 1:
+            raise ValueError("max_tokens and beams are 1 or more, temperature 0 or more, and top_p in (0, 1]")
+        if self.temperature and self.beams > 1:
+            raise ValueError("choose either beams or a temperature")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""Describe an image or a video."""
+
+import random
+from collections.abc import Sequence
+
+from palix.data.prompts import CAPTION
+from palix.data.rows import Row
+from palix.data.task import Task
+from palix.records import Example
+
+
+class Captioning(Task):
+    truth = ("caption",)
+    gather = "caption"
+    use = "caption"
+
+    prompt: str = CAPTION
+    metrics: Sequence[str] = ("cider", "exact_match")
+    targets_per_image: int = 5
+    """How many of an image's captions share its one pass through the encoder."""
+
+    def example(self, row: Row, rng: random.Random) -> Example:
+        return self.describe(row, row.texts("caption"), rng)
+
+    def describe(self, row: Row, captions: list[str], rng: random.Random) -> Example:
+        targets = rng.sample(captions, min(len(captions), self.targets_per_image))
+        return Example(images=self.pictures(row), prompt=self.ask(row), targets=targets, references=captions)

@@ -1,0 +1,35 @@
+"""Name an image's class."""
+
+import random
+from collections.abc import Sequence
+
+from palix.data.labels import Labelled
+from palix.data.rows import Row
+from palix.records import Decoding, Example
+
+
+class Classification(Labelled):
+    """The name is generated. With `evaluation: rank`, every label is scored and the likeliest taken."""
+
+    truth = ("label",)
+    use = "classify"
+
+    prompt: str = "Classify this image"
+    metrics: Sequence[str] = ("top1",)
+    decoding: Decoding = Decoding(max_tokens=32)
+
+    def example(self, row: Row, rng: random.Random) -> Example:
+        labels = self.present(row) if row.get("label") in ([], ()) else row.texts("label")
+        return Example(
+            images=self.pictures(row),
+            prompt=self.ask(row),
+            targets=[rng.choice(labels)] if labels else [],
+            references=labels,
+            choices=self.names if self.evaluation == "rank" else (),
+        )
+
+    def present(self, row: Row) -> list[str]:
+        return row.texts("label", required=False)
+
+    def needs_names(self) -> bool:
+        return self.evaluation == "rank"

@@ -1,0 +1,42 @@
+"""Given the first words of an image's text, read the rest."""
+
+import random
+from collections.abc import Sequence
+
+from palix.data.rows import Row
+from palix.data.task import Task
+from palix.data.words import words_of
+from palix.records import Decoding, Example, Spare
+
+
+class SplitOCR(Task):
+    """Reads `ocr` (text in reading order) or `words` (boxes). Evaluation reads from the first word."""
+
+    use = "read"
+
+    prompt: str = "Generate ocr_text in {lang}:"
+    split: bool = True
+    """Without it, training too reads from the first word."""
+    metrics: Sequence[str] = ("wer", "cer")
+    decoding: Decoding = Decoding(max_tokens=512)
+
+    def required_columns(self, *, labelled: bool) -> list[str]:
+        column = "words" if self.rows.has("words") else "ocr"
+        return super().required_columns(labelled=labelled) + [column] * labelled
+
+    def example(self, row: Row, rng: random.Random) -> Example:
+        words = words_of(row)
+        return self.read(row, words, rng.randrange(len(words)) if words and self.split else 0)
+
+    def queries(self, row: Row, rng: random.Random) -> list[Example]:
+        return [self.read(row, words_of(row), 0)]
+
+    def read(self, row: Row, words: list[str], start: int) -> Example:
+        # If the prompt must be cut, the words just before the target are the ones to keep.
+        given = [Spare(word, worth=place) for place, word in enumerate(words[:start])]
+        return Example(
+            images=self.pictures(row),
+            prompt=[self.ask(row), *given],
+            targets=[[Spare(word) for word in words[start:]]],
+            references=[" ".join(words[start:])],
+        )

@@ -1,0 +1,3 @@
+from palix.cli import main
+
+main()

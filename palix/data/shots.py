@@ -1,0 +1,98 @@
+"""Few-shot episodes: which solved rows go before an example, and on which side of the model."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from palix.data.order import keyed, shuffled_row
+from palix.data.pictures import digest
+from palix.data.similarity import ImageIndex
+from palix.errors import BadRow, PalixError
+from palix.records import Example
+
+if TYPE_CHECKING:
+    from palix.data.rows import Row, Rows
+    from palix.data.task import Task
+
+MAX_SHOTS = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shots:
+    count: int = 4
+    at_least: int | None = None
+    """In training, draw each episode's number of shots between this and `count`."""
+    group: str | None = None
+    """Take shots from the rows that share this column's value, such as a page's URL."""
+    pool: Any = None
+    """The source to take shots from, if not the task's own."""
+    pool_size: int = 256
+    """Without `group`, shots come from this many rows, drawn once."""
+    choose: Literal["random", "nearest"] = "random"
+    image_encoder: str | None = None
+    """The timm model that judges nearness. Without one, colour thumbnails do."""
+    side: Literal["encoder", "decoder", "both"] = "encoder"
+    """Where the shots' answers go in training. In evaluation they are all in the encoder."""
+    text_only: bool = False
+    """Leave out the shots' images, as the zero-shot protocol does."""
+    reweight: bool = True
+    """In evaluation, weigh the decoder's attention to the example against that to its shots."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= (self.at_least or 0) <= self.count <= MAX_SHOTS:
+            raise ValueError(f"count is from 0 to {MAX_SHOTS}, and at_least no more than count")
+
+
+class Episodes:
+    def __init__(self, task: Task, shots: Shots, pool: Rows) -> None:
+        self.task, self.shots, self.pool = task, shots, pool
+        self.groups: dict[str, list[int]] = defaultdict(list)
+        if shots.group:
+            if not (pool.has(shots.group) and task.rows.has(shots.group)):
+                raise PalixError(f"shots.group: there is no column {shots.group!r}. There are: {pool.listing}.")
+            for index, group in enumerate(pool.column(shots.group)):
+                self.groups[str(group)].append(index)
+        else:
+            size = min(shots.pool_size, len(pool))
+            self.groups[""] = [shuffled_row(draw, len(pool), "pool", shots.seed) for draw in range(size)]
+        self.index = ImageIndex(shots.image_encoder) if shots.choose == "nearest" else None
+
+    def add(self, example: Example, row: Row, rng: random.Random, *, training: bool) -> Example:
+        count = self.shots.count
+        if training and self.shots.at_least is not None:
+            count = rng.randint(self.shots.at_least, count)
+        shots = [shot for _, shot in zip(range(count), self._candidates(example, row, rng), strict=False)]
+        if self.shots.text_only:
+            shots = [replace(shot, images=()) for shot in shots]
+        in_decoder = 0
+        if training and shots and self.shots.side != "encoder":
+            in_decoder = len(shots) if self.shots.side == "decoder" else rng.randrange(len(shots))
+        return replace(
+            example,
+            shots=shots[::-1],
+            decoder_shots=in_decoder,
+            notes=[*example.notes, *["too few shots"] * (len(shots) < count)],
+        )
+
+    def _candidates(self, example: Example, row: Row, rng: random.Random) -> Iterator[Example]:
+        """Best first, never one that shows the example's own image."""
+        members = self.groups.get(str(row[self.shots.group]) if self.shots.group else "", [])
+        own = {digest(picture) for picture in example.images}
+        for index in self._ranked(members, example, keyed(self.shots.seed, rng.getrandbits(64))):
+            try:
+                shot = self.task.example(self.pool[index], rng)
+                is_own = own.intersection(map(digest, shot.images)) if own else shot.prompt == example.prompt
+            except BadRow:
+                continue
+            if not is_own:
+                yield shot
+
+    def _ranked(self, members: Sequence[int], example: Example, key: int) -> Iterator[int]:
+        if self.index and example.images:
+            return self.index.nearest(example.images[0], members, lambda i: self.task.pictures(self.pool[i])[0])
+        return (members[shuffled_row(draw, len(members), key)] for draw in range(len(members)))

@@ -1,0 +1,150 @@
+"""A recipe's values as objects: the data, the module and the trainer. No weights load here."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import lightning as L
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.strategies import ModelParallelStrategy
+
+from palix.building import check_keys, construct, convert
+from palix.data.mixture import Mixture
+from palix.data.task import Task
+from palix.errors import PalixError
+from palix.hardware import has_bfloat16
+from palix.model.config import ModelConfig
+from palix.training import Blueprint, Lora, Optimizer, PaLIXModule, Part
+from palix.training.parts import PartName
+from palix.training.progress import Progress
+from palix.training.saving import Saving
+
+OURS_TO_SET = {
+    "callbacks": "callbacks",
+    "default_root_dir": "run_dir",
+    "enable_checkpointing": "checkpoint",
+    "max_epochs": "trainer.max_steps or trainer.max_time",
+}
+"""Trainer arguments that a recipe gives in another way."""
+
+
+@dataclass(kw_only=True)
+class Experiment:
+    """The top-level keys of a recipe."""
+
+    model: ModelConfig | None = None
+    data: dict[str, Any]
+    run_dir: str | None = None
+    data_dir: str | None = None
+    seed: int = 0
+    init_from: str | None = None
+    trains: Literal["model", "vision"] = "model"
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    parts: dict[PartName, Part] = field(default_factory=dict)
+    lora: Lora | None = None
+    activation_checkpointing: bool = False
+    shard_size: int | None = None
+    checkpoint: Saving = field(default_factory=Saving)
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Experiment":
+        return construct(cls, values, "")
+
+    def __post_init__(self) -> None:
+        for name, instead in OURS_TO_SET.items():
+            if self.trainer.get(name) is not None:
+                raise PalixError(f"trainer.{name} is not used in a recipe. Use {instead}.")
+        check_keys(self.trainer, inspect.signature(L.Trainer).parameters, "trainer.")
+        for name, callback in self.callbacks.items():
+            if not isinstance(callback, L.Callback | None):
+                raise PalixError(f"callbacks.{name} needs a _target_ that is a Lightning callback.")
+        self.trainer = {name: value for name, value in self.trainer.items() if value is not None}
+        self.trainer["max_steps"] = convert(self.trainer.get("max_steps", -1), int, "trainer.max_steps")
+        if not re.fullmatch(r"\d+:\d+:\d+:\d+", str(limit := self.trainer.get("max_time", "0:0:0:0"))) and not isinstance(limit, dict):
+            raise PalixError(f"trainer.max_time is {limit!r}. Write days:hours:minutes:seconds, as in 00:00:10:00.")
+
+    @property
+    def steps(self) -> int | None:
+        return self.trainer["max_steps"] if self.trainer["max_steps"] > 0 else None
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        options = {name: value for name, value in self.data.items() if name not in ("train", "eval")}
+        return construct(Mixture, options, "data", train=self._tasks("train"), eval=self._tasks("eval"), seed=self.seed)
+
+    def _tasks(self, role: str) -> dict[str, Task]:
+        named = convert(self.data.get(role) or {}, dict[str, Any], f"data.{role}")
+        for name, task in named.items():
+            if not isinstance(task, Task | None):
+                raise PalixError(f"data.{role}.{name} needs a _target_, such as palix.datamodules.Captioning.")
+            if not re.fullmatch(r"\w[\w.-]*", name):
+                raise PalixError(f"data.{role}.{name}: a task's name becomes a file's, so use letters, digits, _ and -.")
+        return {name: task for name, task in named.items() if task is not None}
+
+    def blueprint(self) -> Blueprint:
+        if self.model is None:
+            raise PalixError("This recipe names no model. Add one, as in model=small.")
+        blueprint = Blueprint.from_config(self.model, seed=self.seed, init_from=self.init_from)
+        if self.trains == "model":
+            return blueprint
+        self.mixture.prepare(blueprint.processor(), self.steps)
+        tasks = {**self.mixture.train, **{f"eval.{name}": task for name, task in self.mixture.eval.items()}}
+        if wrong := [name for name, task in tasks.items() if not hasattr(task, "classes")]:
+            raise PalixError(f"With trains=vision every task must be a palix.datamodules.ImageTags, and {wrong[0]} is not.")
+        return replace(blueprint, classes=sorted({name for task in tasks.values() for name in task.classes}))  # type: ignore[attr-defined]
+
+    def module(self, blueprint: Blueprint) -> PaLIXModule:
+        return PaLIXModule(
+            blueprint,
+            optimizer=self.optimizer,
+            parts=self.parts,
+            lora=self.lora,
+            activation_checkpointing=self.activation_checkpointing,
+            shard_size=self.shard_size,
+            seed=self.seed,
+        )
+
+    def make_trainer(self, folder: Path, loggers: Sequence[Logger], callbacks: Sequence[L.Callback]) -> L.Trainer:
+        options = dict(self.trainer)
+        on_gpu = torch.cuda.is_available() and options.get("accelerator", "auto") != "cpu"
+        options.setdefault("accelerator", "cuda" if on_gpu else "cpu")
+        if options.get("precision", "auto") == "auto":
+            options["precision"] = "bf16-mixed" if has_bfloat16("cuda" if on_gpu else "cpu") else "32-true"
+        if options.get("strategy") == "fsdp":
+            options["strategy"] = ModelParallelStrategy(*_mesh_sizes(options, on_gpu))
+        if "val_check_interval" in options:
+            options.setdefault("check_val_every_n_epoch", None)
+        if not self.mixture.eval:
+            options["limit_val_batches"] = 0
+        named = options.pop("logger", [])
+        theirs = [logger for logger in (named if isinstance(named, list) else [named]) if isinstance(logger, Logger)]
+        shown = convert(options.pop("enable_progress_bar", True), bool, "trainer.enable_progress_bar")
+        try:
+            return L.Trainer(
+                **options,
+                max_epochs=-1,
+                logger=[*loggers, *theirs] or False,
+                callbacks=[*callbacks, *filter(None, self.callbacks.values()), *[Progress()] * shown],
+                default_root_dir=folder,
+                enable_checkpointing=False,
+                enable_progress_bar=shown,
+            )
+        except (MisconfigurationException, TypeError, ValueError) as error:
+            raise PalixError(f"trainer: {error}") from None
+
+
+def _mesh_sizes(options: Mapping[str, Any], on_gpu: bool) -> tuple[int, int]:
+    """Every process is data-parallel. Lightning's default would make those of a node tensor-parallel."""
+    devices = options.get("devices", "auto")
+    if devices in ("auto", -1):
+        devices = torch.cuda.device_count() if on_gpu else 1
+    count = len(devices) if isinstance(devices, list) else convert(devices, int, "trainer.devices")
+    return count * options.get("num_nodes", 1), 1

@@ -1,0 +1,75 @@
+"""A run from start to end: check the recipe and its data, claim the folder, train, and report."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import lightning as L
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from palix import recipe, report
+from palix.console import say
+from palix.errors import PalixError
+from palix.experiment import Experiment
+from palix.hardware import is_first_process, share_cores
+from palix.run_folder import RunFolder
+from palix.training import Blueprint
+from palix.training.metrics_file import MetricsFile
+from palix.training.saving import Checkpoints, Interrupted, Resume
+
+
+def fit(name: str, overrides: Sequence[str] = ()) -> Path:
+    """Returns the run's folder."""
+    composed = recipe.compose(name, overrides)
+    experiment = Experiment.of(recipe.resolve(composed))
+    if not experiment.steps and "max_time" not in experiment.trainer:
+        raise PalixError("Nothing would end this run. Set trainer.max_steps or trainer.max_time.")
+    folder = RunFolder.choose(experiment.run_dir, Path(name).stem, recipe.dump(composed))
+    first = is_first_process()
+    if folder.finished:
+        if first:
+            say(f"{folder.path} has already finished. To go on, raise trainer.max_steps or trainer.max_time.")
+        return folder.path
+
+    latest = folder.latest()
+    blueprint = Blueprint.from_checkpoint(latest, merge_adapters=False) if latest else experiment.blueprint()
+    module, mixture = experiment.module(blueprint), experiment.mixture
+    mixture.prepare(blueprint.processor(), experiment.steps)
+    mixture.try_tasks()
+
+    start = latest.step if latest else 0
+    loggers = [
+        MetricsFile(folder.path / "metrics.csv", resumed_at=start),
+        TensorBoardLogger(folder.path, "tensorboard", "", default_hp_metric=False, purge_step=start + 1),
+    ]
+    callbacks: list[L.Callback] = [Checkpoints(folder.path / "checkpoints", experiment.checkpoint)]
+    trainer = experiment.make_trainer(folder.path, loggers, callbacks + ([Resume(latest)] if latest else []))
+    share_cores(trainer.num_devices)
+
+    with folder.claim() if first else nullcontext():
+        if first:
+            report.introduce(experiment, trainer, folder.path, start)
+        try:
+            trainer.fit(module, mixture)
+        except Interrupted:
+            if first:
+                say(f"Stopped at step {trainer.global_step}. The same command carries on from there.")
+            raise
+        if trainer.global_step == start and mixture.eval:
+            trainer.validate(module, mixture, verbose=False)  # The run was stopped in its last evaluation.
+        if first:
+            report.audit(mixture.audit, folder.path)
+            report.scores(trainer)
+            report.samples(trainer)
+            folder.mark(finished=True)
+            say(f"Saved in {folder.path}. Next, try:\n  {_next_command(experiment, folder.path)}")
+    return folder.path
+
+
+def _next_command(experiment: Experiment, folder: Path) -> str:
+    if experiment.trains == "vision":
+        return f"palix fit stage1.yaml init_from={shlex.quote(str(folder))}"
+    uses = {task.use for task in experiment.mixture.train.values()}
+    flags = {"caption": "", "answer": ' --question "What is this?"', "detect": " --detect"}
+    return f"palix predict {shlex.quote(str(folder))} YOUR_IMAGE" + next((flags[u] for u in flags if u in uses), "")

@@ -1,0 +1,2 @@
+def check_submission(name): pass
+def write_submission(*a): pass

@@ -1,0 +1,1 @@
+"""PaLI-X as plain PyTorch modules. Nothing here knows Lightning or an objective."""

@@ -1,0 +1,111 @@
+"""One T5 / UL2 encoder-decoder, on flat (tokens, width) tensors, for training, scoring and generation."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from palix.model.attention import CrossAttention, CrossCache, Memory, PositionBias, SelfAttention, SelfCache
+from palix.model.config import BackboneShape
+from palix.model.vocabulary import Vocabulary, compute_dtype
+from palix.records import PAD
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_new": partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+}
+
+
+class Block(nn.Module):
+    """Self-attention, cross-attention in the decoder, and a feed-forward layer, with fused projections."""
+
+    def __init__(self, shape: BackboneShape, dropout: float, *, decoder: bool) -> None:
+        super().__init__()
+        self.shape, self.dropout = shape, dropout
+        norm = partial(nn.RMSNorm, shape.width, shape.epsilon)
+        linear = partial(nn.Linear, bias=False)
+        inner = shape.heads * shape.head_width
+        self.self_norm = norm()
+        self.self_qkv = linear(shape.width, 3 * inner)
+        self.self_out = linear(inner, shape.width)
+        if decoder:
+            self.cross_norm = norm()
+            self.cross_q = linear(shape.width, inner)
+            self.cross_kv = linear(shape.width, 2 * inner)
+            self.cross_out = linear(inner, shape.width)
+        self.feed_norm = norm()
+        self.feed_in = linear(shape.width, shape.hidden_width * (2 if shape.gated else 1))
+        self.feed_out = linear(shape.hidden_width, shape.width)
+
+    def forward(
+        self,
+        x: Tensor,
+        among: SelfAttention | SelfCache,
+        memory: Tensor | None = None,
+        across: CrossAttention | CrossCache | None = None,
+    ) -> Tensor:
+        rate = self.dropout if self.training else 0.0
+        heads = (self.shape.heads, self.shape.head_width)
+
+        qkv = self.self_qkv(self.self_norm(x)).unflatten(1, (3, *heads))
+        x = x + F.dropout(self.self_out(among(qkv, rate).flatten(1)), rate)
+
+        if across is not None:
+            queries = self.cross_q(self.cross_norm(x)).unflatten(1, heads)
+            found = across(queries, lambda: self.cross_kv(memory).unflatten(1, (2, *heads)), rate)
+            x = x + F.dropout(self.cross_out(found.flatten(1)), rate)
+
+        activation, hidden = ACTIVATIONS[self.shape.activation], self.feed_in(self.feed_norm(x))
+        if self.shape.gated:
+            gate, hidden = hidden.chunk(2, dim=1)
+            hidden = activation(gate) * hidden
+        else:
+            hidden = activation(hidden)
+        return x + F.dropout(self.feed_out(F.dropout(hidden, rate)), rate)
+
+
+class Stack(nn.Module):
+    def __init__(self, shape: BackboneShape, dropout: float, *, decoder: bool) -> None:
+        super().__init__()
+        layers = shape.decoder_layers if decoder else shape.encoder_layers
+        self.positions = PositionBias(shape, causal=decoder)
+        self.blocks = nn.ModuleList(Block(shape, dropout, decoder=decoder) for _ in range(layers))
+        self.norm = nn.RMSNorm(shape.width, shape.epsilon)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, contexts: Sequence[tuple]) -> Tensor:
+        """`contexts` holds each block's further arguments."""
+        x = self.dropout(x).float()  # T5's residual stream grows too large for bfloat16's precision.
+        for block, context in zip(self.blocks, contexts, strict=True):
+            x = block(x, *context)
+        x = self.dropout(self.norm(x))
+        return x.to(compute_dtype(x))
+
+
+class Backbone(nn.Module):
+    def __init__(self, shape: BackboneShape, added_tokens: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.shape = shape
+        self.vocabulary = Vocabulary(shape, added_tokens)
+        self.encoder = Stack(shape, dropout, decoder=False)
+        self.decoder = Stack(shape, dropout, decoder=True)
+
+    def encode(self, embeddings: Tensor, lengths: Sequence[int], emphasis: Tensor | None = None) -> Memory:
+        context = (SelfAttention(lengths, self.encoder.positions),)
+        return Memory(self.encoder(embeddings, [context] * self.shape.encoder_layers), lengths, emphasis)
+
+    def decode(self, memory: Memory, targets: Tensor, target_lengths: Sequence[Sequence[int]]) -> Tensor:
+        """The state from which each target token is predicted, given those before it."""
+        lengths = [length for example in target_lengths for length in example]
+        inputs = targets.roll(1)
+        inputs[torch.tensor([0, *lengths[:-1]]).cumsum(0)] = PAD
+        context = (
+            SelfAttention(lengths, self.decoder.positions),
+            memory.states,
+            CrossAttention([sum(example) for example in target_lengths], memory),
+        )
+        return self.decoder(self.vocabulary.embed(inputs), [context] * self.shape.decoder_layers)

@@ -1,0 +1,78 @@
+"""Sequences lie end to end everywhere but inside attention, which needs rectangles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+KERNEL_COST = 8192
+"""Attention scores per head that take about as long as one more round of kernel calls."""
+
+
+def group_by_size(queries: Sequence[int], keys: Sequence[int]) -> list[list[int]]:
+    """Indices of sequences, in groups whose padding costs less than splitting them would."""
+    groups: list[list[int]] = []
+    rows = columns = real = 0
+    for index in sorted(range(len(keys)), key=lambda index: (keys[index], queries[index])):
+        rows, columns = max(rows, queries[index]), keys[index]
+        real += queries[index] * keys[index]
+        if groups and (len(groups[-1]) + 1) * rows * columns <= 1.15 * real + KERNEL_COST:
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+            rows, real = queries[index], queries[index] * keys[index]
+    return [sorted(group) for group in groups]
+
+
+class Rectangles:
+    """Moves tokens between one flat tensor and a padded (sequences, length, ...) tensor per group."""
+
+    def __init__(self, lengths: Sequence[int], groups: Sequence[Sequence[int]], device: torch.device) -> None:
+        sizes = np.asarray(lengths)
+        starts = np.cumsum(sizes) - sizes
+        reals = [np.arange(sizes[group].max()) < sizes[group][:, None] for group in map(list, groups)]
+        self.shapes = [real.shape for real in reals]
+        self.padding = [None if real.all() else torch.from_numpy(~real).to(device) for real in reals]
+
+        sources = np.concatenate(
+            [
+                ((starts[list(group), None] + np.arange(real.shape[1])) * real).ravel()
+                for group, real in zip(groups, reals, strict=True)
+            ]
+        )
+        is_real = np.concatenate([real.ravel() for real in reals])
+        places = np.empty(sizes.sum(), dtype=np.int64)
+        places[sources[is_real]] = np.flatnonzero(is_real)
+        self._in_order = np.array_equal(sources, np.arange(len(places)))
+        self._sources, self._places, self._gaps = (
+            torch.from_numpy(indices).to(device) for indices in (sources, places, np.flatnonzero(~is_real))
+        )
+
+    def pad(self, flat: Tensor) -> list[Tensor]:
+        """Padded places hold arbitrary tokens: mask them, so that no gradient reaches them."""
+        rows = flat if self._in_order else _Move.apply(flat, self._sources, self._places, None)
+        blocks = rows.split([count * length for count, length in self.shapes]) if self.shapes[1:] else [rows]
+        return [block.unflatten(0, shape) for block, shape in zip(blocks, self.shapes, strict=True)]
+
+    def unpad(self, blocks: Sequence[Tensor]) -> Tensor:
+        flats = [block.flatten(0, 1) for block in blocks]
+        rows = torch.cat(flats) if flats[1:] else flats[0]
+        return rows if self._in_order else _Move.apply(rows, self._places, self._sources, self._gaps)
+
+
+class _Move(torch.autograd.Function):
+    """A gather whose gradient is the opposite gather, which is several times faster than a scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, gaps: Tensor | None) -> Tensor:
+        ctx.back, ctx.gaps = back, gaps
+        return rows.index_select(0, there)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        gradient = gradient.index_select(0, ctx.back)
+        if ctx.gaps is not None:
+            gradient.index_fill_(0, ctx.gaps, 0)
+        return gradient, None, None, None

@@ -1,0 +1,159 @@
+"""The vision encoder: timm's or transformers' own ViT, giving a square grid of patch features."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from palix.errors import PalixError
+from palix.model.config import VisionConfig, VisionShape
+from palix.model.vocabulary import compute_dtype
+from palix.records import Images
+
+TIMM = "timm/"
+
+
+class VisionEncoder(nn.Module):
+    """The position table keeps the ViT's own grid, and is interpolated to whatever size comes in."""
+
+    def __init__(self, shape: VisionShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.vit = create_vit(shape.library, shape.architecture, shape.options)
+        accepted = inspect.signature(self.vit.forward).parameters
+        self.arguments = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
+
+    @property
+    def frozen(self) -> bool:
+        return not any(parameter.requires_grad for parameter in self.parameters())
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        lists = [child for child in self.vit.modules() if isinstance(child, nn.ModuleList | nn.Sequential)]
+        return list(max(lists, key=lambda child: sum(weight.numel() for weight in child.parameters())))
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
+
+    def forward(self, images: Images) -> Tensor:
+        """(images, tokens, width) features, computed for those that did not come from the cache."""
+        stride = self.shape.patch * self.shape.pool
+        if len(images.pixels):
+            fresh = self.features(images.pixels)
+            if images.remember:
+                images.remember(fresh)
+        else:
+            fresh = images.pixels.new_zeros(0, (images.pixels.shape[-1] // stride) ** 2, self.shape.width).float()
+            if not self.frozen or torch.distributed.is_initialized():
+                # Every rank must run the ViT and get gradients for it, or the others wait for ever.
+                fresh = fresh + 0 * self.features(images.pixels.new_zeros(1, 3, stride, stride))
+        if images.features is None:
+            return fresh
+        cached = torch.tensor(images.cached, device=fresh.device)
+        features = images.features.new_empty(len(cached), *fresh.shape[1:])
+        features[cached], features[~cached] = images.features, fresh.to(features.dtype)
+        return features
+
+    def features(self, pixels: Tensor) -> Tensor:
+        mean, std = (255 * torch.tensor(x, device=pixels.device)[:, None, None] for x in (self.shape.mean, self.shape.std))
+        pixels = (pixels - mean).div_(std)
+        if self.shape.library == "timm":
+            tokens = self.vit.forward_features(pixels)  # type: ignore[operator]
+        else:
+            tokens = self.vit(pixel_values=pixels, **self.arguments).last_hidden_state
+
+        side = pixels.shape[-1] // self.shape.patch
+        patches = tokens[:, -side * side :]  # Class and register tokens come first.
+        if self.shape.pool > 1:
+            grid = patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+            patches = F.avg_pool2d(grid, self.shape.pool).flatten(2).mT
+        return patches.to(compute_dtype(patches)).contiguous()
+
+
+def create_vit(library: str, architecture: str, options: dict[str, Any], weights: str | None = None) -> nn.Module:
+    """A ViT with no pooling or classifier: a parameter that never gets a gradient stalls distributed training."""
+    if library == "timm":
+        import timm
+
+        options = {"num_classes": 0, "dynamic_img_size": True, **options}
+        vit = timm.create_model(architecture, pretrained=weights is not None, **options)
+        unused = ["attn_pool", "fc_norm"]
+    else:
+        from transformers import AutoConfig, AutoModel
+
+        config = AutoConfig.for_model(architecture, **options)
+        vit = AutoModel.from_pretrained(weights, config=config, dtype=torch.float32) if weights else AutoModel.from_config(config, dtype=torch.float32)
+        unused = ["pooler", "head", "mask_token"]
+    for module in list(vit.modules()):
+        for name in unused:
+            if getattr(module, name, None) is not None:
+                setattr(module, name, None)
+        if hasattr(module, "use_head"):
+            module.use_head = False
+    return vit
+
+
+def describe_vit(config: VisionConfig) -> VisionShape:
+    """Looks up a ViT's shapes and preprocessing, without its weights."""
+    describe = _describe_timm if config.name.startswith(TIMM) else _describe_transformers
+    try:
+        found = describe(config)
+    except (OSError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+        raise PalixError(
+            f"model.vision.name: cannot build a ViT from {config.name!r}. Give timm/NAME, or the id or folder of "
+            f"a transformers model. ({str(error).splitlines()[0]})"
+        ) from error
+    return VisionShape(**found | {"resolution": config.resolution or found["resolution"], "pool": config.pool or 1})
+
+
+def _describe_timm(config: VisionConfig) -> dict[str, Any]:
+    architecture = config.name.removeprefix(TIMM)
+    with empty_parameters():
+        vit: Any = create_vit("timm", architecture, config.options)
+    return {
+        "library": "timm",
+        "architecture": architecture,
+        "options": config.options,
+        "patch": vit.patch_embed.patch_size[0],
+        "width": vit.num_features,
+        "mean": tuple(vit.pretrained_cfg["mean"]),
+        "std": tuple(vit.pretrained_cfg["std"]),
+        "resolution": vit.patch_embed.img_size[0],
+    }
+
+
+def _describe_transformers(config: VisionConfig) -> dict[str, Any]:
+    from transformers import AutoConfig, AutoImageProcessor
+
+    whole = AutoConfig.from_pretrained(config.name, trust_remote_code=False)
+    vit = getattr(whole, "vision_config", whole)
+    vit.update(config.options)
+    processor = AutoImageProcessor.from_pretrained(config.name, trust_remote_code=False)
+    size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
+    options = json.loads(vit.to_json_string())
+    return {
+        "library": "transformers",
+        "architecture": options.pop("model_type"),
+        "options": {key: value for key, value in options.items() if key not in ("id2label", "label2id")},
+        "patch": vit.patch_size,
+        "width": vit.hidden_size,
+        "mean": tuple(processor.image_mean),
+        "std": tuple(processor.image_std),
+        "resolution": size.get("height") or size.get("shortest_edge"),
+    }
+
+
+@contextmanager
+def empty_parameters() -> Iterator[None]:
+    """Modules built here get parameters on the meta device, but real buffers, which no checkpoint may hold."""
+
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter | None) -> nn.Parameter | None:
+        return None if parameter is None else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+        yield

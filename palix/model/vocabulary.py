@@ -1,0 +1,135 @@
+"""Token embeddings and the output head: the backbone's own rows, then the ones that palix adds."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from palix.model.config import BackboneShape
+from palix.records import LOCATION_BINS
+
+WAVES = 24
+CODE_WIDTH = 1 + 2 * WAVES
+LOGITS_AT_ONCE = 2**23
+
+
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    """The type that a matrix product with this tensor would run in."""
+    device = tensor.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
+
+
+def position_code(positions: Tensor) -> Tensor:
+    """A smooth code of positions from 0 to 1: a constant, then waves that fade as they get shorter."""
+    half_turns = torch.arange(1, WAVES + 1, device=positions.device)
+    angles = math.pi * positions[:, None] * half_turns
+    waves = torch.cat([angles.cos(), angles.sin()], dim=1) / half_turns.repeat(2).sqrt()
+    return F.pad(waves, (1, 0), value=1.0)
+
+
+class AddedRows(nn.Module):
+    """Rows for the added tokens. They are parameters of their own, so they can train while the rest is frozen.
+
+    A location's row is a learned function of its position code. Neighbouring bins then share what
+    they learn, and a few hundred boxes are enough to place a thousand bins.
+    """
+
+    def __init__(self, tokens: int, width: int) -> None:
+        super().__init__()
+        self.plain = nn.Parameter(torch.empty(tokens - LOCATION_BINS, width))
+        self.locations = nn.Parameter(torch.empty(CODE_WIDTH, width))
+
+    def forward(self) -> Tensor:
+        bins = torch.linspace(0, 1, LOCATION_BINS, device=self.plain.device)
+        with torch.autocast(bins.device.type, enabled=False):
+            return torch.cat([self.plain, position_code(bins).to(self.plain.dtype) @ self.locations])
+
+
+class Vocabulary(nn.Module):
+    scale: Tensor
+    """The RMS of the backbone's embeddings. New inputs are learned in this unit, so that one
+    learning rate suits them whether the embeddings are near 1 or, as in Flan-T5, near 13."""
+
+    def __init__(self, shape: BackboneShape, added_tokens: int) -> None:
+        super().__init__()
+        self.output_scale = shape.width**-0.5 if shape.scale_output else 1.0
+        self.embedding = nn.Parameter(torch.empty(shape.vocabulary, shape.width))
+        self.head = None if shape.tied_head else nn.Parameter(torch.empty(shape.vocabulary, shape.width))
+        self.added_embedding = AddedRows(added_tokens, shape.width)
+        self.added_head = None if shape.tied_head else AddedRows(added_tokens, shape.width)
+        self.register_buffer("scale", torch.ones(1))
+
+    def embed(self, ids: Tensor, added: Tensor | None = None) -> Tensor:
+        """`added` spares a decoding loop from computing `added_inputs()` at every step."""
+        rows = len(self.embedding)
+        own = F.embedding(ids.clamp(0, rows - 1), self.embedding)
+        new = F.embedding((ids - rows).clamp(min=0), self.added_inputs() if added is None else added)
+        return torch.where((ids < rows)[:, None], own, new)
+
+    def added_inputs(self) -> Tensor:
+        return self.added_embedding() * self.scale
+
+    def outputs(self) -> tuple[Tensor, Tensor]:
+        """The head's matrix, as the backbone's rows and the added rows."""
+        if self.head is None or self.added_head is None:
+            return self.embedding, self.added_inputs()
+        return self.head, self.added_head()
+
+    def output_matrix(self) -> Tensor:
+        """States times this matrix's transpose are logits."""
+        return _join(*self.outputs(), self.output_scale)
+
+    def loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The summed negative log-likelihood, and each token's share of it without a gradient."""
+        learning = torch.is_grad_enabled()
+        return _CrossEntropy.apply(states, *self.outputs(), targets, self.output_scale, learning)
+
+
+def _join(own: Tensor, added: Tensor, scale: float) -> Tensor:
+    matrix = own.new_empty(len(own) + len(added), own.shape[1], dtype=compute_dtype(own))
+    matrix[: len(own)], matrix[len(own) :] = own, added
+    return matrix if scale == 1 else matrix.mul_(scale)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Logits, loss and gradients a chunk of tokens at a time, so that no logits are kept."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, states: Tensor, own: Tensor, added: Tensor, targets: Tensor, scale: float, learning: bool
+    ) -> tuple[Tensor, Tensor]:
+        matrix = _join(own, added, scale)
+        first_trained = 0 if own.requires_grad else len(own)
+        losses = states.new_empty(len(states), dtype=torch.float32)
+        if learning:
+            state_gradient = torch.empty_like(states)
+            row_gradient = own.new_zeros(len(matrix) - first_trained, own.shape[1], dtype=torch.float32)
+
+        size = max(256, LOGITS_AT_ONCE // len(matrix))
+        for start in range(0, len(states), size):
+            chunk = slice(start, start + size)
+            inputs, wanted = states[chunk].to(matrix.dtype), targets[chunk, None]
+            logits = F.linear(inputs, matrix)
+            probs = logits.softmax(1, dtype=logits.dtype)
+            # Measured from the likeliest token, whose probability cannot underflow.
+            behind = logits.amax(1).float() - logits.gather(1, wanted)[:, 0]
+            losses[chunk] = behind - probs.amax(1).float().log()
+            if learning:
+                errors = probs.scatter_(1, wanted, (-losses[chunk, None]).expm1().to(probs.dtype))
+                state_gradient[chunk] = errors @ matrix
+                row_gradient += errors[:, first_trained:].T @ inputs
+
+        if learning:
+            ctx.save_for_backward(state_gradient, row_gradient)
+            ctx.added_rows, ctx.scale = len(added), scale
+        ctx.mark_non_differentiable(losses)
+        return losses.sum(), losses
+
+    @staticmethod
+    def backward(ctx: Any, weight: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        state_gradient, row_gradient = ctx.saved_tensors
+        rows = row_gradient * (weight * ctx.scale)
+        own = rows[: -ctx.added_rows] if ctx.needs_input_grad[1] else None
+        return state_gradient * weight, own, rows[-ctx.added_rows :], None, None, None

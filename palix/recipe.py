@@ -1,0 +1,171 @@
+"""Reads a recipe into plain values: its `extends`, the command line's overrides, and `${...}` references."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import InterpolationToMissingValueError, MissingMandatoryValue, OmegaConfBaseException
+
+import palix.recipes
+from palix.errors import PalixError
+
+SHIPPED = Path(next(iter(palix.recipes.__path__)))
+MAX_BYTES = 1_000_000
+Values = dict[str, Any]
+
+
+class Loader(yaml.SafeLoader):
+    """YAML with fewer surprises: `no`, `007`, `1:30` and dates stay text, and `1e-4` is a number."""
+
+    yaml_implicit_resolvers: dict = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        keys = [str(key.value) for key, _ in node.value]
+        for (key, _), text in zip(node.value, keys, strict=True):
+            if keys.count(text) > 1:
+                raise yaml.MarkedYAMLError(problem=f"the key {text!r} is there twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+class Dumper(yaml.SafeDumper):
+    """Quotes whatever either `Loader` or ordinary YAML would not read as text."""
+
+
+for _tag, _pattern in {
+    "bool": "true|false|True|False",
+    "null": "null|~|",
+    "int": r"-?(0|[1-9][0-9]*(_[0-9]{3})*)",
+    "float": r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}.items():
+    for _class in (Loader, Dumper):
+        _class.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
+
+
+def find(name: str | Path, beside: Path = Path(), *, but_not: Sequence[Path] = ()) -> Path:
+    shipped = SHIPPED / Path(name).as_posix().removeprefix("recipes/")
+    for path in (beside / name, shipped, shipped.with_name(f"{shipped.name}.yaml")):
+        if path.is_file() and path.resolve() not in but_not:
+            return path.resolve()
+    if (beside / name).resolve() in but_not:
+        raise PalixError(f"{name} extends itself.")
+    folder = shipped.parent if shipped.parent.is_dir() and shipped.is_relative_to(SHIPPED) else SHIPPED
+    names = sorted(str(path.relative_to(SHIPPED)) + "/" * path.is_dir() for path in folder.glob("[a-z0-9]*"))
+    raise PalixError(f"There is no recipe {name}. Shipped ones include: {', '.join(names)}.")
+
+
+def load(name: str | Path, overrides: Sequence[str] = ()) -> Values:
+    return resolve(compose(name, overrides))
+
+
+def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
+    """The recipe with its `${...}` references still in place."""
+    values = _read(find(name), (), _read(SHIPPED / "defaults.yaml", (), {}))
+    # A model's name replaces the whole model, so it goes before changes to its parts.
+    for override in sorted(overrides, key=lambda override: not override.startswith("model=")):
+        key, equals, text = override.partition("=")
+        if not (key and equals):
+            raise PalixError(f"{override!r} is not an override. Write key=value, as in trainer.max_steps=100.")
+        *parents, leaf = key.split(".")
+        node = values
+        for depth, parent in enumerate(parents):
+            if not isinstance(node.get(parent), dict):
+                if node.get(parent) is not None:
+                    raise PalixError(f"{key}: {'.'.join(parents[: depth + 1])} has no keys. Give it a whole new value.")
+                node[parent] = {}
+            node = node[parent]
+        value = _override_value(text)
+        if value is None and leaf not in node and parents[:1] == ["data"] and len(parents) == 2:
+            raise PalixError(f"{key}: there is no such task to drop. There are: {', '.join(node)}.")
+        node[leaf] = _lay(node.get(leaf), value, key.split("."), Path(), ())
+    return values
+
+
+def resolve(values: Values) -> Values:
+    try:
+        return OmegaConf.to_container(OmegaConf.create(values), resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+    except (MissingMandatoryValue, InterpolationToMissingValueError):
+        key = next(key for key, value in flatten(values) if value == "???")
+        raise PalixError(f"This recipe needs {key}. Add {key}=... to the command.") from None
+    except OmegaConfBaseException as error:
+        reason = str(error).splitlines()[0]
+        raise PalixError(f"{error.full_key}: {reason}. To keep ${{...}} as text, put a backslash before it.") from None
+
+
+def dump(composed: Values) -> str:
+    """YAML that loads as the same recipe from anywhere. Environment variables, which hold secrets, stay named."""
+
+    def hide(node: Any, hidden: dict[str, str]) -> Any:
+        return _map_text(node, lambda text: re.sub(r"(?<!\\)\$\{oc\.env:[^{}]*\}", lambda m: hidden.setdefault(m[0], f"\ue000{len(hidden)}\ue000"), text))
+
+    def restore(text: str) -> str:
+        text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+        for reference, mark in hidden.items():
+            text = text.replace(mark, reference)
+        return text
+
+    hidden: dict[str, str] = {}
+    values = _map_text(resolve(hide(composed, hidden)), restore)
+    return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+
+
+def parse(text: str) -> Values:
+    return yaml.load(text, Loader)
+
+
+def flatten(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(values, dict) and values:
+        for key, value in values.items():
+            yield from flatten(value, f"{prefix}.{key}" if prefix else str(key))
+    else:
+        yield prefix, values
+
+
+def _map_text(node: Any, change: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _map_text(value, change) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_map_text(value, change) for value in node]
+    return change(node) if isinstance(node, str) else node
+
+
+def _override_value(text: str) -> Any:
+    """Lists, mappings and quotes are YAML. Anything else is one value, whatever colons or hashes it holds."""
+    try:
+        value = parse(text)
+    except yaml.YAMLError:
+        return text
+    if text.startswith(("[", "'", '"')) or (text.startswith("{") and (":" in text or text == "{}")):
+        return value
+    return text if isinstance(value, str | dict | list) or "#" in text or not text else value
+
+
+def _read(path: Path, readers: Sequence[Path], base: Any, key: Sequence[str] = ()) -> Any:
+    if path.stat().st_size > MAX_BYTES:
+        raise PalixError(f"{path} is over {MAX_BYTES:,} bytes, too large to be a recipe.")
+    try:
+        with path.open("rb") as file:
+            values = yaml.load(file, Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise PalixError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise PalixError(f"{path} is not a recipe: it should hold keys and values.")
+    return _lay(base, values, key, path.parent, [*readers, path])
+
+
+def _lay(base: Any, layer: Any, key: Sequence[str], folder: Path, readers: Sequence[Path]) -> Any:
+    """`layer` over `base`. Mappings merge, unless the layer builds another class. All else replaces."""
+    if list(key) == ["model"] and isinstance(layer, str):
+        base, layer = None, {"extends": layer if layer.endswith((".yaml", ".yml")) else f"models/{layer}.yaml"}
+    if not isinstance(layer, dict):
+        return layer
+    layer = {str(name): value for name, value in layer.items()}
+    if parent := layer.pop("extends", None):
+        # A task or a model is all that its file says. Only the top level builds on the defaults.
+        base = _read(find(str(parent), folder, but_not=readers), readers, None if key else base, key)
+    if not isinstance(base, dict) or layer.get("_target_", base.get("_target_")) != base.get("_target_"):
+        base = {}
+    return base | {name: _lay(base.get(name), value, [*key, name], folder, readers) for name, value in layer.items()}

@@ -1,0 +1,89 @@
+"""What the commands tell a person before and after a run."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import lightning as L
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from palix.callbacks import Evaluation
+from palix.console import console, printable, say
+from palix.data.audit import Audit
+from palix.data.mixture import Mixture
+from palix.experiment import Experiment
+
+SAMPLES = 4
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    shown = Table(*headings, box=box.SIMPLE_HEAD)
+    for column in shown.columns:
+        column.overflow = "fold"
+    for row in rows:
+        shown.add_row(*(Text(printable(cell)) for cell in row))
+    if shown.row_count:
+        console.print(shown)
+
+
+def mixture(data: Mixture) -> None:
+    """Each training task's size, share, and how often a run of this length goes through it."""
+    examples = (data.steps or 0) * data.global_batch_size
+    rows = []
+    for name, share in data.shares.items():
+        size = data.train[name].size
+        steps_per_epoch = size / (share * data.global_batch_size)
+        epochs = f"{share * examples / size:,.2f}" if examples else f"1 in {steps_per_epoch:,.0f} steps"
+        rows.append((name, f"{size:,}", f"{share:.1%}", epochs))
+    table(("task", "rows", "share", "epochs"), rows)
+
+
+def introduce(experiment: Experiment, trainer: L.Trainer, folder: Path, step: int) -> None:
+    mixture(experiment.mixture)
+    ends = [f"step {experiment.steps:,}"] if experiment.steps else []
+    ends += [f"{limit} has passed"] if (limit := experiment.trainer.get("max_time")) else []
+    verb = f"Resuming from step {step:,}" if step else "Training"
+    devices = f"{trainer.world_size} x {trainer.strategy.root_device.type}"
+    say(f"{verb} in {folder}, on {devices} in {trainer.precision}, until {' or '.join(ends)}.")
+
+
+def audit(counts: Audit, folder: Path) -> None:
+    for (task, note), times in counts.notes.items():
+        say(f"{task}: {note}, {times:,} times.", "yellow")
+    if counts.reasons:
+        (folder / "skipped.txt").write_text("".join(f"{reason}\n" for reason in counts.reasons), encoding="utf-8")
+        say(f"Rows that could not be read: {len(counts.reasons):,}. They are listed in {folder / 'skipped.txt'}.", "yellow")
+
+
+def evaluations(trainer: L.Trainer) -> list[Evaluation]:
+    return [callback for callback in trainer.callbacks if isinstance(callback, Evaluation)]  # type: ignore[attr-defined]
+
+
+def scores(trainer: L.Trainer) -> None:
+    """A row for each task: its held-out loss, and whatever else the callbacks logged for it."""
+    by_task: dict[str, dict[str, float]] = {}
+    for key, value in trainer.callback_metrics.items():
+        if key.startswith("eval/"):
+            _, task, name = key.split("/", 2)
+            by_task.setdefault(task, {})[name] = float(value)
+    tasks = Mixture.of(trainer).eval
+    rows = []
+    for task, values in by_task.items():
+        loss = f"{values['loss']:.3f}" if "loss" in values else ""
+        for metric in (tasks[task].metrics if task in tasks else ()) or [""]:
+            shown = (f"{values[key]:.1f}" if key in values else "" for key in (metric, f"shuffled/{metric}"))
+            rows.append((task, loss, metric if metric in values else "", *shown))
+            task = loss = ""
+    columns = 5 if any(row[4] for row in rows) else 4
+    table(("task", "loss", "metric", "score", "with shuffled images")[:columns], [row[:columns] for row in rows])
+
+
+def samples(trainer: L.Trainer) -> None:
+    found = {task: made for callback in evaluations(trainer) for task, made in callback.predictions.items()}
+    rows = [
+        (task, sample.id, sample.prediction[:100], sample.references[0][:100] if sample.references else "")
+        for task, made in list(found.items())[:SAMPLES]
+        for sample in made[: max(1, SAMPLES // len(found))]
+    ]
+    table(("task", "example", "prediction", "reference"), rows)

@@ -1,0 +1,118 @@
+"""A run's folder: whose it is, whether it may be continued, and who is writing to it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from palix import recipe
+from palix.errors import PalixError
+from palix.training.checkpoint import Checkpoint, checkpoints_in
+
+FORMAT = 1
+LENGTHS = ("trainer.max_steps", "trainer.max_time")
+MAY_CHANGE = (
+    *(
+        f"trainer.{name}*"
+        for name in "accelerator devices num_nodes strategy log val_check check_val limit_val num_sanity enable_ profiler".split()
+    ),
+    *(f"data.{name}" for name in "workers micro_batch_tokens eval_batch_size cache_gigabytes max_bad_share".split()),
+    "data.eval*",
+    "callbacks*",
+    "checkpoint*",
+    "run_dir",
+    "shard_size",
+    "activation_checkpointing",
+)
+"""Keys that cannot change what is learned."""
+
+
+class RunFolder:
+    def __init__(self, path: Path, text: str) -> None:
+        """`text` is the recipe that wants to run here, as it would be saved."""
+        self.path, self.text = path, text
+
+    @classmethod
+    def choose(cls, run_dir: str | None, name: str, text: str) -> "RunFolder":
+        """With no `run_dir`: runs/NAME, or the first of NAME-2, NAME-3... that is new or this run, unfinished."""
+        if run_dir:
+            folder = cls(Path(run_dir).expanduser(), text)
+            if objection := folder.objection():
+                raise PalixError(objection)
+            return folder
+        folders = (cls(Path("runs", name if n == 1 else f"{name}-{n}"), text) for n in count(1))
+        return next(f for f in folders if f.is_new or not (f.objection() or f.new_lengths() or f.finished))
+
+    @property
+    def is_new(self) -> bool:
+        return not self.path.exists() or (self.path.is_dir() and all(f.name.startswith(".") for f in self.path.iterdir()))
+
+    @property
+    def finished(self) -> bool:
+        return self._status().get("finished", False) and not self.new_lengths()
+
+    def latest(self) -> Checkpoint | None:
+        found = checkpoints_in(self.path / "checkpoints")
+        return Checkpoint(found[-1]) if found else None
+
+    def objection(self) -> str | None:
+        if self.is_new:
+            return None
+        if not (self.path / "recipe.yaml").is_file():
+            return f"run_dir: {self.path} holds files that are not a run's. Choose a new or empty folder."
+        if self._status().get("format", FORMAT) != FORMAT:
+            return f"run_dir: {self.path} was written by a later palix. Upgrade palix."
+        changes = {k: v for k, v in self._changes().items() if k not in LENGTHS and not any(fnmatch(k, p) for p in MAY_CHANGE)}
+        latest = self.latest()
+        # A run that failed before it logged a step has nothing to lose.
+        if changes and (latest or (self.path / "metrics.csv").exists()):
+            listing = "; ".join(f"{key}: {old!r} there, {new!r} here" for key, (old, new) in changes.items())
+            return f"{self.path} holds a run of another recipe ({listing}). Choose a new run_dir."
+        steps = self._changes().get("trainer.max_steps", (None, None))[1]
+        if latest and steps and 0 < steps < latest.step:
+            return f"{self.path} is at step {latest.step}, past trainer.max_steps={steps}. Choose a new run_dir."
+        return None
+
+    def new_lengths(self) -> bool:
+        return any(key in self._changes() for key in LENGTHS)
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Held by the run's first process. The system lets go of the lock when that dies, however it does."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=8)  # A killed run's data workers take a few seconds to notice.
+        except Timeout:
+            raise PalixError(f"Another process is training in {self.path}. Stop it, or choose a new run_dir.") from None
+        except OSError as error:
+            raise PalixError(f"run_dir: cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            if (self.path / "run.json").exists():
+                self.mark(finished=False)
+            self._write("recipe.yaml", self.text)
+            self.mark(finished=False)
+            yield
+        finally:
+            lock.release()
+
+    def mark(self, *, finished: bool) -> None:
+        self._write("run.json", json.dumps({"format": FORMAT, "finished": finished}))
+
+    def _changes(self) -> dict[str, tuple]:
+        saved = (self.path / "recipe.yaml").read_text(encoding="utf-8")
+        old, new = (dict(recipe.flatten(recipe.parse(text))) for text in (saved, self.text))
+        return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+
+    def _status(self) -> dict:
+        path = self.path / "run.json"
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+
+    def _write(self, name: str, text: str) -> None:
+        draft = self.path / f".{name}"
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(self.path / name)

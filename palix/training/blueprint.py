@@ -1,0 +1,164 @@
+"""Everything that says which model this is, short of holding its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from palix.data.processor import SEPARATOR, Processor
+from palix.errors import PalixError
+from palix.hardware import keep_freed_memory
+from palix.model.config import Architecture, BackboneShape, ModelConfig
+from palix.model.initial import InitialWeights, seeded_noise
+from palix.model.palix import PaLIX
+from palix.model.pretrained import PretrainedT5
+from palix.model.tagger import Tagger
+from palix.model.vision import describe_vit, empty_parameters
+from palix.tokenizer import Tokenizer
+from palix.training.checkpoint import Checkpoint
+from palix.training.parts import stored_name
+from palix.training.sharding import assign
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blueprint:
+    architecture: Architecture
+    tokenizer: Tokenizer
+    weights: Callable[[str, torch.Size], Tensor]
+    """Gives a whole tensor by its name and size."""
+    uses: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """How the model was taught to caption, answer, detect and so on."""
+    classes: Sequence[str] | None = None
+    """Set for the vision encoder's own pretraining, which has no backbone."""
+    seed: int = 0
+
+    @classmethod
+    def from_config(cls, config: ModelConfig, *, seed: int = 0, init_from: str | Path | None = None) -> Blueprint:
+        shape, tokenizer = _backbone(config)
+        architecture = Architecture(
+            vision=describe_vit(config.vision),
+            backbone=shape,
+            added_tokens=tokenizer.size - shape.vocabulary,
+            dropout=config.backbone.dropout,
+        )
+        weights = InitialWeights(config, architecture, seed)
+        fresh = cls(architecture=architecture, tokenizer=tokenizer, weights=weights, seed=seed)
+        return fresh if init_from is None else fresh._continuing(Checkpoint(init_from), config)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, *, merge_adapters: bool = True) -> Blueprint:
+        return cls(
+            architecture=TypeAdapter(Architecture).validate_python(checkpoint.manifest["architecture"]),
+            tokenizer=Tokenizer(**checkpoint.json("tokenizer.json")),
+            weights=StoredWeights(checkpoint, merge_adapters),
+            uses=checkpoint.manifest["uses"],
+            classes=checkpoint.manifest["classes"],
+        )
+
+    def at_resolution(self, resolution: int) -> Blueprint:
+        vision = replace(self.architecture.vision, resolution=resolution)
+        return replace(self, architecture=replace(self.architecture, vision=vision))
+
+    def manifest(self) -> dict[str, Any]:
+        return {"architecture": asdict(self.architecture), "uses": self.uses, "classes": self.classes}
+
+    def processor(self) -> Processor:
+        vision = self.architecture.vision
+        return Processor(
+            tokenizer=self.tokenizer,
+            resolution=vision.resolution,
+            stride=vision.patch * vision.pool,
+            feature_bytes=2 * vision.width,
+        )
+
+    def empty(self) -> PaLIX | Tagger:
+        """The network with its parameters on the meta device."""
+        with empty_parameters():
+            if self.classes is None:
+                return PaLIX(self.architecture)
+            classes = [self.tokenizer.encode(name) for name in self.classes]
+            return Tagger(self.architecture, classes, *self.tokenizer.encode(SEPARATOR))
+
+    def fill(self, net: nn.Module, device: torch.device) -> None:
+        """Gives an empty network, sharded or not, its weights, one tensor at a time."""
+        buffers = dict(net.named_buffers())
+        net.to_empty(device=device)
+        for name, buffer in net.named_buffers():
+            buffer.copy_(buffers[name])
+        for name, tensor in net.state_dict(keep_vars=True).items():
+            assign(tensor, self._weight(stored_name(name), tensor.shape))
+        if device.type == "cpu":
+            keep_freed_memory()
+
+    def build(self, device: torch.device | str = "cpu") -> PaLIX:
+        """The whole model on one device, ready to answer."""
+        net = self.empty()
+        if not isinstance(net, PaLIX):
+            raise PalixError("This run trained only a vision encoder. Give it to a later stage as init_from.")
+        self.fill(net, torch.device(device))
+        return net.eval()
+
+    def _weight(self, name: str, size: torch.Size) -> Tensor:
+        resumed = isinstance(self.weights, StoredWeights) and not self.weights.merge_adapters
+        if ".lora_" in name and not resumed:
+            return seeded_noise(self.seed, name, size) * size[1] ** -0.5 * name.endswith("A")
+        weight = self.weights(name, size)
+        if weight.shape != size:
+            raise PalixError(f"The stored {name} has the shape {list(weight.shape)}, not {list(size)}.")
+        return weight
+
+    def _continuing(self, checkpoint: Checkpoint, config: ModelConfig) -> Blueprint:
+        """An earlier stage's weights where it has them. Resolution and pooling carry over unless set."""
+        earlier = Blueprint.from_checkpoint(checkpoint)
+        before, now = earlier.architecture, self.architecture
+        compared = {"vision": lambda a: (a.vision.architecture, a.vision.patch, a.vision.width)}
+        if earlier.classes is None:
+            compared |= {"backbone": lambda a: a.backbone, "image_codes": lambda a: a.added_tokens}  # type: ignore[dict-item]
+        if differing := [key for key, view in compared.items() if view(before) != view(now)]:
+            raise PalixError(
+                f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. Name the model "
+                f"that it was trained with, as in model=small; it is in that run's recipe.yaml."
+            )
+        vision = replace(
+            now.vision,
+            resolution=config.vision.resolution or before.vision.resolution,
+            pool=config.vision.pool or before.vision.pool,
+        )
+        return replace(
+            self,
+            architecture=replace(now, vision=vision),
+            tokenizer=earlier.tokenizer if earlier.classes is None else self.tokenizer,
+            weights=StoredWeights(checkpoint, merge_adapters=True, otherwise=self.weights),
+            uses=earlier.uses,
+        )
+
+
+@dataclass
+class StoredWeights:
+    checkpoint: Checkpoint
+    merge_adapters: bool
+    otherwise: Callable[[str, torch.Size], Tensor] | None = None
+
+    def __call__(self, name: str, size: torch.Size) -> Tensor:
+        # A new stage may have other classes, so it starts a new head for them.
+        if self.otherwise and (name not in self.checkpoint or name.startswith("tags.")):
+            return self.otherwise(name, size)
+        if name not in self.checkpoint:
+            raise PalixError(f"The checkpoint {self.checkpoint.folder} is damaged: it lacks {name}.")
+        return self.checkpoint.merged(name) if self.merge_adapters else self.checkpoint.tensor(name)
+
+
+def _backbone(config: ModelConfig) -> tuple[BackboneShape, Tokenizer]:
+    backbone = config.backbone
+    shape = backbone.shape or PretrainedT5(str(backbone.name)).shape
+    if name := backbone.tokenizer or backbone.name:
+        tokenizer = Tokenizer.pretrained(name, rows=shape.vocabulary, image_codes=config.image_codes)
+    else:
+        tokenizer = Tokenizer.builtin(rows=shape.vocabulary, image_codes=config.image_codes)
+    return replace(shape, vocabulary=tokenizer.rows), tokenizer

@@ -1,0 +1,215 @@
+"""The LightningModule: one exact optimizer step, however it is cut into ranks and micro-batches."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import torch
+import xxhash
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.strategies import ModelParallelStrategy
+from torch import Tensor
+
+from palix.data.collation import collate
+from palix.data.mixture import Mixture
+from palix.data.order import keyed
+from palix.data.processor import Encoded, Target
+from palix.data.steps import Step
+from palix.errors import PalixError
+from palix.model.palix import PaLIX
+from palix.model.tagger import Tagger
+from palix.records import END, Batch
+from palix.training import sharding
+from palix.training.blueprint import Blueprint
+from palix.training.monitor import Monitor
+from palix.training.optimizers import Optimizer
+from palix.training.parts import Lora, Part, PartName, add_adapters, freeze
+from palix.training.ranks import gather
+from palix.training.tally import Losses
+
+log = logging.getLogger(__name__)
+
+MAX_BAD_STEPS = 10
+
+
+class PaLIXModule(L.LightningModule):
+    net: PaLIX | Tagger
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        *,
+        optimizer: Optimizer = Optimizer(),  # noqa: B008
+        parts: Mapping[PartName, Part] | None = None,
+        lora: Lora | None = None,
+        activation_checkpointing: bool = False,
+        shard_size: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        """The ViT is frozen unless `parts` says otherwise. Weights load when a trainer starts."""
+        super().__init__()
+        self.blueprint, self.optimizer, self.lora, self.seed = blueprint, optimizer, lora, seed
+        self.parts: dict[PartName, Part] = {"vision": Part(frozen=True), **(parts or {})}
+        self.activation_checkpointing, self.shard_size = activation_checkpointing, shard_size
+        self.sharded = False
+        self.last_checkpoint: Path | None = None
+        self.step_losses, self.held_out_losses = Losses(), Losses()
+        self.gradient_norm, self.bad_steps = torch.zeros(()), 0
+
+    def empty_net(self) -> PaLIX | Tagger:
+        net = self.blueprint.empty()
+        if self.lora and isinstance(net, PaLIX):
+            add_adapters(net.backbone, self.lora)
+        freeze(net, self.parts, self.lora)
+        if self.activation_checkpointing:
+            sharding.recompute_activations(net)
+        return net
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision not in ("32-true", "bf16-mixed"):
+            raise PalixError(
+                f"trainer.precision={self.trainer.precision} is not supported: T5's activations overflow float16, and "
+                "updates vanish in 16-bit weights. Use bf16-mixed or 32-true."
+            )
+        if self.trainer.accumulate_grad_batches != 1:
+            raise PalixError(
+                "trainer.accumulate_grad_batches is not needed: data.global_batch_size sets the examples in a step, "
+                "and data.micro_batch_tokens how finely it is cut."
+            )
+
+    def configure_model(self) -> None:
+        if hasattr(self, "net"):
+            return
+        net, device = self.empty_net(), self.trainer.strategy.root_device
+        self.sharded = isinstance(self.trainer.strategy, ModelParallelStrategy)
+        if self.sharded:
+            dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+            sharding.shard(net, device, self.shard_size or self.trainer.num_devices, dtype)
+        self.blueprint.fill(net, device)
+        self.net = net
+
+    def configure_callbacks(self) -> L.Callback:
+        return Monitor()
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.optimizer.create(self.net, self.parts)
+
+    def frozen_vision(self) -> str | None:
+        """A hash of all that decides the ViT's output, or None if the ViT trains."""
+        if not self.net.vision.frozen:
+            return None
+        shape = replace(self.blueprint.architecture.vision, resolution=0)
+        state = xxhash.xxh3_128(repr((shape, self.trainer.precision, self.device.type, torch.__version__)).encode())
+        for tensor in self.net.vision.state_dict().values():
+            state.update(sharding.local(tensor).cpu().contiguous().numpy())
+        return xxhash.xxh3_128_hexdigest("".join(gather(state.hexdigest())).encode())
+
+    def on_train_start(self) -> None:
+        self.train()
+        tasks = reversed(Mixture.of(self.trainer).train.values())
+        uses = {task.use: task.usage() for task in tasks if task.use}
+        self.blueprint = replace(self.blueprint, uses=self.blueprint.uses | uses)
+
+    def training_step(self, step: Step, *_: Any) -> Tensor:
+        """Runs all micro-batches, and leaves the last one's backward pass, which syncs the ranks, to Lightning."""
+        tasks = [task for batch in step.batches for task in batch.tasks]
+        tokens = sum(int(batch.taught.sum()) for batch in step.batches)
+        reports = gather((step.error, tokens, self.progress(), tasks, step.notes, step.bad_rows))
+        for error, _, _, *drawn in reports:
+            if error:
+                raise PalixError(error)
+            Mixture.of(self.trainer).audit.add(*drawn)
+        # Ranks average their gradients, which this factor turns into the sum over the step's tokens.
+        weight = len(reports) / max(1, sum(report[1] for report in reports))
+
+        optimizer = self.trainer.optimizers[0]
+        optimizer.zero_grad()
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * self.optimizer.factor(self.global_step, reports[0][2])
+        torch.manual_seed(keyed(self.seed, self.global_step, self.global_rank))
+
+        self.step_losses, self.step_ids = Losses(), [id for batch in step.batches for id in batch.ids]
+        pending: Tensor | None = None
+        for batch, is_real in self.in_step(step.batches):
+            if pending is not None:
+                with torch.autocast(self.device.type, enabled=False):
+                    pending.backward()
+            total, losses = self.net(batch)
+            pending = total * (weight * is_real)
+            if is_real:
+                self.step_losses.add(batch, losses)
+        assert pending is not None
+        return pending
+
+    def optimizer_zero_grad(self, *_: Any) -> None:
+        """Lightning would do it after `training_step`, and lose the earlier micro-batches."""
+
+    def configure_gradient_clipping(
+        self, optimizer: torch.optim.Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        gradients = [weight.grad for weight in self.net.parameters() if weight.grad is not None]
+        self.gradient_norm = sharding.whole(torch.nn.utils.get_total_norm(gradients, foreach=True))
+        if not self.gradient_norm.isfinite():
+            self._skip_step(optimizer)
+            return
+        self.bad_steps = 0
+        shards = [sharding.local(gradient) for gradient in gradients]
+        if gradient_clip_val and gradient_clip_algorithm == "value":
+            for shard in shards:
+                shard.clamp_(-gradient_clip_val, gradient_clip_val)
+        elif gradient_clip_val and self.gradient_norm > gradient_clip_val:
+            torch._foreach_mul_(shards, gradient_clip_val / float(self.gradient_norm))
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.global_step == self.trainer.max_steps:
+            self.trainer.should_stop = True  # Lightning then validates once more.
+
+    def validation_step(self, step: Step, *_: Any) -> None:
+        for batch, is_real in self.in_step(step.batches):
+            _, losses = self.net(batch)
+            if is_real:
+                self.held_out_losses.add(batch, losses)
+
+    def on_validation_epoch_start(self) -> None:
+        self.held_out_losses = Losses()
+
+    def on_validation_epoch_end(self) -> None:
+        losses = Losses.merge(gather(self.held_out_losses)).by_task
+        self.record({f"eval/{task}/loss": loss for task, loss in losses.items()})
+
+    def record(self, values: Mapping[str, float]) -> None:
+        """Logs values that all ranks agree on, under the number of steps done, for callbacks and loggers alike."""
+        if self.trainer.sanity_checking:
+            return
+        self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in values.items()})
+        for logger in self.trainer.loggers:
+            logger.log_metrics(dict(values), self.global_step)
+
+    def in_step(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, bool]]:
+        """The batches, each with True. Ranks that share shards must run equally many, so fillers may follow."""
+        yield from ((batch, True) for batch in batches)
+        for _ in range(max(gather(len(batches))) - len(batches) if self.sharded else 0):
+            filler = Encoded("", self.blueprint.processor().stride, [END], targets=[Target([END], [True])])
+            yield collate([filler]).map(lambda tensor: tensor.to(self.device)), False
+
+    def progress(self) -> float:
+        """The share of the run that is done, by steps or by time, whichever is further on."""
+        steps = Mixture.of(self.trainer).steps
+        shares = [self.global_step / steps if steps else 0.0]
+        for timer in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(timer, Timer) and (remaining := timer.time_remaining()) is not None:
+                shares.append(timer.time_elapsed() / max(timer.time_elapsed() + remaining, 1e-9))
+        return min(1.0, max(shares))
+
+    def _skip_step(self, optimizer: torch.optim.Optimizer) -> None:
+        optimizer.zero_grad()
+        ids = ", ".join(id for ids in gather(self.step_ids) for id in ids)
+        message = f"Step {self.global_step + 1} had a gradient that is not finite, and changed no weight. Its examples: {ids}"
+        self.bad_steps += 1
+        if self.bad_steps == MAX_BAD_STEPS:
+            raise PalixError(f"{message}. That makes {MAX_BAD_STEPS} in a row: try a lower optimizer.lr.")
+        if self.trainer.is_global_zero:
+            log.warning(message)

@@ -1,0 +1,1 @@
+"""The shipped recipes. This file only makes their folder a package."""
