@@ -15,8 +15,8 @@ class SplitOCR(Task):
     use = "read"
 
     prompt: str = "Generate ocr_text in {lang}:"
-    split: bool = True
-    """Without it, training too reads from the first word."""
+    from_start: float = 0.0
+    """The chance that a training example, too, is read from the first word."""
     metrics: Sequence[str] = ("wer", "cer")
     decoding: Decoding = Decoding(max_tokens=512)
 
@@ -26,7 +26,7 @@ class SplitOCR(Task):
 
     def example(self, row: Row, rng: random.Random) -> Example:
         words = words_of(row)
-        return self.read(row, words, rng.randrange(len(words)) if words and self.split else 0)
+        return self.read(row, words, rng.randrange(len(words)) if words and rng.random() >= self.from_start else 0)
 
     def queries(self, row: Row, rng: random.Random) -> list[Example]:
         return [self.read(row, words_of(row), 0)]

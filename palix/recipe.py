@@ -63,7 +63,11 @@ def load(name: str | Path, overrides: Sequence[str] = ()) -> Values:
 
 def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
     """The recipe with its `${...}` references still in place."""
-    values = _read(find(name), (), _read(SHIPPED / "defaults.yaml", (), {}))
+    path, defaults = find(name), _read(SHIPPED / "defaults.yaml", (), {})
+    values = _read(path, (), defaults)
+    if "_target_" in values:  # One task, such as a benchmark: fine-tune on it and evaluate on it.
+        tasks = {role: {path.stem: {"extends": str(path)}} for role in ("train", "eval")}
+        values = _lay(defaults, {"extends": "finetune/base.yaml", "data": tasks}, (), SHIPPED, ())
     # A model's name replaces the whole model, so it goes before changes to its parts.
     for override in sorted(overrides, key=lambda override: not override.startswith("model=")):
         key, equals, text = override.partition("=")
@@ -91,6 +95,8 @@ def resolve(values: Values) -> Values:
         key = next(key for key, value in flatten(values) if value == "???")
         raise PalixError(f"This recipe needs {key}. Add {key}=... to the command.") from None
     except OmegaConfBaseException as error:
+        if "'data_dir' not found" in str(error):
+            raise PalixError("This recipe needs data_dir. Add data_dir=... to the command.") from None
         reason = str(error).splitlines()[0]
         raise PalixError(f"{error.full_key}: {reason}. To keep ${{...}} as text, put a backslash before it.") from None
 

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from functools import cached_property
@@ -64,6 +64,11 @@ class Task(_Options):
     """Which of the trained model's uses takes its prompt from this task: caption, answer, detect..."""
 
     source: Any = field(kw_only=False)
+    """A path, a Source or a list of rows; or several of these, each under the name of its split."""
+    split: str | None = None
+    """Which of several sources to use. Unset, it is `train` in training and `eval` in evaluation."""
+    data_dir: str | None = None
+    """Only for a benchmark's file to refer to, so that two benchmarks in a recipe can lie in different folders."""
     columns: dict[str, str] = field(default_factory=dict)
     """From the names that the objective reads to the source's own."""
     prompt: str = ""
@@ -115,6 +120,9 @@ class Task(_Options):
     def prepare(self, tokenizer: Tokenizer, *, training: bool) -> None:
         """Opens the source and checks its columns. An objective can extend this with its own set-up."""
         self.tokenizer = tokenizer
+        self.split = self.split or ("train" if training else "eval")
+        if self.split == "test" and not all(map(self.rows.has, self.truth)):
+            self.metrics, self.split_by = (), ()  # The test server keeps the answers.
         for name in self.required_columns(labelled=training or bool(self.metrics)):
             if not self.rows.has(name):
                 raise PalixError(
@@ -149,7 +157,12 @@ class Task(_Options):
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows(open_source(self.source), self.columns, self.gather)
+        source = self.source
+        if isinstance(source, Mapping):
+            if self.split not in source:
+                raise PalixError(f"Its source has no split {self.split!r}. Set `split` to one of: {', '.join(source)}.")
+            source = source[self.split]
+        return Rows(open_source(source), self.columns, self.gather)
 
     @property
     def size(self) -> int:
@@ -160,6 +173,8 @@ class Task(_Options):
         if not self.shots or not self.shots.count:
             return None
         pool = self.shots.pool
+        if pool is None and isinstance(self.source, Mapping) and not self.shots.group:
+            pool = self.source.get("train")
         return Episodes(self, self.shots, self.rows if pool is None else Rows(open_source(pool), self.columns, self.gather))
 
     def with_shots(self, shots: Shots) -> Task:

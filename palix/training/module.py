@@ -184,7 +184,7 @@ class PaLIXModule(L.LightningModule):
         """Logs values that all ranks agree on, under the number of steps done, for callbacks and loggers alike."""
         if self.trainer.sanity_checking:
             return
-        self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in values.items()})
+        self.trainer.callback_metrics.update({name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()})
         for logger in self.trainer.loggers:
             logger.log_metrics(dict(values), self.global_step)
 

@@ -1,0 +1,5 @@
+_target_: palix.datamodules.Captioning
+source:
+  train: {_target_: palix.data.demo.Scenes}
+  eval: {_target_: palix.data.demo.Scenes, split: eval, size: 256}
+decoding: {max_tokens: 24}

@@ -1,0 +1,6 @@
+_target_: palix.datamodules.QuestionGeneration
+source:
+  train: {_target_: palix.data.demo.Scenes}
+  eval: {_target_: palix.data.demo.Scenes, split: eval, size: 256}
+decoding: {max_tokens: 24}
+metrics: [exact_match]

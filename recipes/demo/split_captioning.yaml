@@ -1,0 +1,4 @@
+_target_: palix.datamodules.SplitCaptioning
+source:
+  train: {_target_: palix.data.demo.Scenes}
+  eval: {_target_: palix.data.demo.Scenes, split: eval, size: 256}
