@@ -30,7 +30,9 @@ def score(task: Task, made: Sequence[Prediction], *, split: bool = True) -> dict
             scores |= metric.score(made)
         for column in task.split_by if split else ():
             for value, group in metrics.breakdown.group_by(made, column).items():
-                with suppress(PalixError):  # A group can be too small for a metric, as one image is for CIDEr.
+                with suppress(
+                    PalixError
+                ):  # A group can be too small for a metric, as one image is for CIDEr.
                     scores[f"{name}/{column}={value}"] = metric.score(group)[name]
     return scores
 
@@ -47,7 +49,9 @@ class TaskCallback(L.Callback):
     def setup(self, trainer: L.Trainer, module: L.LightningModule, stage: str) -> None:
         known = Mixture.of(trainer).eval
         if unknown := [name for name in self.tasks or () if name not in known]:
-            raise PalixError(f"{type(self).__name__}: there is no evaluation task {unknown[0]!r}. There are: {', '.join(known)}.")
+            raise PalixError(
+                f"{type(self).__name__}: there is no evaluation task {unknown[0]!r}. There are: {', '.join(known)}."
+            )
         for name, task in self.chosen(trainer).items():
             try:
                 self.check(task)
@@ -56,11 +60,17 @@ class TaskCallback(L.Callback):
 
     def chosen(self, trainer: L.Trainer) -> dict[str, Task]:
         tasks = Mixture.of(trainer).eval.items()
-        return {n: task for n, task in tasks if task.evaluation in self.kinds and (self.tasks is None or n in self.tasks)}
+        return {
+            n: task
+            for n, task in tasks
+            if task.evaluation in self.kinds and (self.tasks is None or n in self.tasks)
+        }
 
     def on_validation_epoch_end(self, trainer: L.Trainer, module: PaLIXModule) -> None:  # type: ignore[override]
-        for name, task in {} .items() if trainer.sanity_checking else self.chosen(trainer).items():
-            module.record({f"eval/{name}/{key}": value for key, value in self.evaluate(trainer, name, task).items()})
+        for name, task in {}.items() if trainer.sanity_checking else self.chosen(trainer).items():
+            module.record(
+                {f"eval/{name}/{key}": value for key, value in self.evaluate(trainer, name, task).items()}
+            )
 
     def check(self, task: Task) -> None:
         """Raises now whatever `evaluate` would raise only after training."""
@@ -81,7 +91,9 @@ class Evaluation(TaskCallback):
         for name in task.metrics:
             metrics.create(name)
         if "cider" in task.metrics and task.size < 2:
-            raise PalixError("cider compares images with each other, so it needs two or more. Add rows, or set other metrics.")
+            raise PalixError(
+                "cider compares images with each other, so it needs two or more. Add rows, or set other metrics."
+            )
         check_submission(task.submission)
 
     def evaluate(self, trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
@@ -94,7 +106,13 @@ class Evaluation(TaskCallback):
             if task.submission:
                 write_submission(task.submission, folder / f"{name}.submission.json", made)
             if unread:
-                log.warning("%s: %d of %d examples could not be read, and count as wrong. The first: %s", name, len(unread), len(made), unread[0])
+                log.warning(
+                    "%s: %d of %d examples could not be read, and count as wrong. The first: %s",
+                    name,
+                    len(unread),
+                    len(made),
+                    unread[0],
+                )
         return score(task, made) | ({"unread": len(unread)} if unread else {})
 
 

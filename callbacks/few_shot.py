@@ -26,15 +26,23 @@ class FewShotCurve(TaskCallback):
         """The paper's zero-shot protocol is `text_shots_at_zero=2`."""
         super().__init__(tasks=tasks)
         self.seeds = seeds
-        self.settings = {count: Shots(count=count or text_shots_at_zero, text_only=not count) for count in shots}
+        self.settings = {
+            count: Shots(count=count or text_shots_at_zero, text_only=not count) for count in shots
+        }
 
     def evaluate(self, trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
         curve = {}
         own = task.shots or Shots()
         for count, setting in self.settings.items():
-            shots = replace(own, count=setting.count, at_least=None, text_only=setting.text_only or own.text_only)
-            variants = [task.with_shots(replace(shots, seed=seed)) for seed in (self.seeds if shots.count else [0])]
-            runs = [score(task, predictions(trainer, name, variant.held_out), split=False) for variant in variants]
+            shots = replace(
+                own, count=setting.count, at_least=None, text_only=setting.text_only or own.text_only
+            )
+            variants = [
+                task.with_shots(replace(shots, seed=seed)) for seed in (self.seeds if shots.count else [0])
+            ]
+            runs = [
+                score(task, predictions(trainer, name, variant.held_out), split=False) for variant in variants
+            ]
             for metric in task.metrics:
                 values = [run[metric] for run in runs]
                 curve[f"{count}_shots/{metric}"] = statistics.mean(values)

@@ -51,7 +51,11 @@ def card(frames: Sequence[Image.Image], prompt: str, prediction: Prediction) -> 
     texts = {"Prompt": prompt}
     if prediction.boxes is None:
         texts |= {"Prediction": prediction.prediction, "Reference": " | ".join(prediction.references[:1])}
-    lines = [line for name, text in texts.items() for line in textwrap.wrap(f"{name}: {text}", width // 8, max_lines=4)]
+    lines = [
+        line
+        for name, text in texts.items()
+        for line in textwrap.wrap(f"{name}: {text}", width // 8, max_lines=4)
+    ]
 
     picture = Image.new("RGB", (width, size[1] + LINE * len(lines) + 8), "white")
     for index, frame in enumerate(frames):
@@ -68,5 +72,12 @@ def card(frames: Sequence[Image.Image], prompt: str, prediction: Prediction) -> 
     for box in prediction.reference_boxes or ():
         outline(box, TRUE)
     for box in prediction.boxes or ():
-        pen.text(outline(box, PREDICTED), f"{box.label} {box.score:.2f}", PREDICTED, font, stroke_width=1, stroke_fill="white")
+        pen.text(
+            outline(box, PREDICTED),
+            f"{box.label} {box.score:.2f}",
+            PREDICTED,
+            font,
+            stroke_width=1,
+            stroke_fill="white",
+        )
     return picture

@@ -29,7 +29,9 @@ class Watcher(L.Callback):
     def setup(self, trainer: L.Trainer, module: L.LightningModule, stage: str) -> None:
         tasks = Mixture.of(trainer).eval
         if stage == "fit" and not self.monitor.startswith(("train/", *(f"eval/{task}/" for task in tasks))):
-            raise PalixError(f"Nothing will log {self.monitor}. Write eval/TASK/METRIC, with one of: {', '.join(tasks)}.")
+            raise PalixError(
+                f"Nothing will log {self.monitor}. Write eval/TASK/METRIC, with one of: {', '.join(tasks)}."
+            )
 
     def merit(self, trainer: L.Trainer) -> float | None:
         """The watched value, signed so that higher is better. None outside training."""
@@ -59,7 +61,14 @@ class KeepBest(Watcher):
 
 
 class EarlyStopping(Watcher):
-    def __init__(self, *, monitor: str, mode: Literal["max", "min"] | None = None, patience: int = 3, min_delta: float = 0.0) -> None:
+    def __init__(
+        self,
+        *,
+        monitor: str,
+        mode: Literal["max", "min"] | None = None,
+        patience: int = 3,
+        min_delta: float = 0.0,
+    ) -> None:
         """Stops after `patience` validations in a row that improve by no more than `min_delta`."""
         super().__init__(monitor=monitor, mode=mode)
         self.patience, self.min_delta = patience, min_delta
@@ -68,7 +77,9 @@ class EarlyStopping(Watcher):
     def on_validation_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         if (merit := self.merit(trainer)) is None:
             return
-        self.best, self.waited = (merit, 0) if merit > self.best + self.min_delta else (self.best, self.waited + 1)
+        self.best, self.waited = (
+            (merit, 0) if merit > self.best + self.min_delta else (self.best, self.waited + 1)
+        )
         trainer.should_stop |= self.waited >= self.patience
 
     def state_dict(self) -> dict[str, Any]:

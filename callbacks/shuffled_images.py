@@ -34,7 +34,9 @@ class WithOtherImages:
         # Several rows may share an image, so the first other row is not always another image.
         for offset in range(1, self.task.size + 1):
             with suppress(BadRow):
-                other = self.task.held_out(shuffled_row((index + offset) % self.task.size, self.task.size, "images"))[0]
+                other = self.task.held_out(
+                    shuffled_row((index + offset) % self.task.size, self.task.size, "images")
+                )[0]
                 if list(map(digest, other.images)) != own:
                     return [replace(example, images=other.images) for example in examples]
         raise BadRow("there is no other image to show in its place")

@@ -36,7 +36,9 @@ class Detection(Labelled):
     decoding: Decoding = Decoding(max_tokens=384)
 
     def example(self, row: Row, rng: random.Random) -> Example:
-        present = [name for name in self.present(row) if name in self.names and rng.random() >= self.drop_labels]
+        present = [
+            name for name in self.present(row) if name in self.names and rng.random() >= self.drop_labels
+        ]
         absent = self.absent(row)
         asked = rng.sample(present, min(len(present), self.max_labels))
         # Half of the prompts are as full as evaluation's.
@@ -104,7 +106,9 @@ class Detection(Labelled):
             malformed += failures + len(boxes) - len(asked)
         width, height = example.details["size"]
         in_pixels = [
-            replace(box, box=(box.box[0] * width, box.box[1] * height, box.box[2] * width, box.box[3] * height))
+            replace(
+                box, box=(box.box[0] * width, box.box[1] * height, box.box[2] * width, box.box[3] * height)
+            )
             for box in without_duplicates(found)
         ]
         return Prediction(

@@ -30,10 +30,14 @@ class MaskedImage(Task):
         super().prepare(tokenizer, training=training)
         self.image_tokenizer = coder = self.image_tokenizer or PatchCodebook()
         if coder.codes > tokenizer.image_codes:
-            raise PalixError(f"The image tokenizer has {coder.codes} codes. Set model.image_codes to at least that.")
+            raise PalixError(
+                f"The image tokenizer has {coder.codes} codes. Set model.image_codes to at least that."
+            )
         if isinstance(coder, PatchCodebook):
             if coder.source is None and not training:
-                raise PalixError("Set image_tokenizer.source to the training images, so that codes mean the same.")
+                raise PalixError(
+                    "Set image_tokenizer.source to the training images, so that codes mean the same."
+                )
             coder.fit(self.rows, self.columns)
 
     def example(self, row: Row, rng: random.Random) -> Example:
@@ -45,7 +49,12 @@ class MaskedImage(Task):
         top, left = rng.randint(0, rows - height), rng.randint(0, columns - width)
 
         x, y = image.width / columns, image.height / rows
-        corners = (left * x, top * y, max(left * x, (left + width) * x - 1), max(top * y, (top + height) * y - 1))
+        corners = (
+            left * x,
+            top * y,
+            max(left * x, (left + width) * x - 1),
+            max(top * y, (top + height) * y - 1),
+        )
         ImageDraw.Draw(image).rectangle(corners, fill="grey")
         hidden = [Token("code", int(code)) for code in codes[top : top + height, left : left + width].flat]
         references = [" ".join(map(self.tokenizer.render, hidden))]

@@ -38,7 +38,9 @@ class MultilingualCaptioning(Captioning):
         translations = row.structure("translations") or {}
         if not isinstance(translations, dict):
             raise BadRow("its translations do not map languages to captions")
-        columns = {name.removeprefix("caption_"): row[name] for name in row if re.fullmatch(LANGUAGE_COLUMN, name)}
+        columns = {
+            name.removeprefix("caption_"): row[name] for name in row if re.fullmatch(LANGUAGE_COLUMN, name)
+        }
         found = {
             lang: row.changed(caption=value).texts("caption", required=False)
             for lang, value in {self.language(row): row.get("caption"), **columns, **translations}.items()

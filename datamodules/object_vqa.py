@@ -33,14 +33,18 @@ class ObjectVQA(Labelled):
         if kind == "list":
             return "List the objects present", ", ".join(present) or "none"
         if kind == "which":
-            named = rng.sample(present, min(len(present), rng.randint(0 if absent else 1, self.max_objects - 1)))
+            named = rng.sample(
+                present, min(len(present), rng.randint(0 if absent else 1, self.max_objects - 1))
+            )
             named += rng.sample(absent, min(len(absent), rng.randint(1, self.max_objects - len(named))))
             rng.shuffle(named)
             found = ", ".join(name for name in named if name in present)
             return f"Which of {', '.join(named)} are in the image?", found or "none"
 
         # A "no" swaps one name of a "yes", so the number of names gives nothing away.
-        named = rng.sample(present, min(len(present), 1 if kind == "one" else rng.randint(2, self.max_objects)))
+        named = rng.sample(
+            present, min(len(present), 1 if kind == "one" else rng.randint(2, self.max_objects))
+        )
         holds = bool(named) and (not absent or rng.random() < 0.5)
         if not holds:
             named[:1] = [rng.choice(absent)]

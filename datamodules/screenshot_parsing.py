@@ -34,7 +34,11 @@ class ScreenshotParsing(Task):
         image = decode(self.pictures(row)[0])[0].copy()
         try:
             page = row.structure("tree")
-            fitting = [(len(text), node) for node in walk(page) if 0 < len(text := written(node)) <= self.max_characters]
+            fitting = [
+                (len(text), node)
+                for node in walk(page)
+                if 0 < len(text := written(node)) <= self.max_characters
+            ]
             if not fitting:
                 raise BadRow(f"its tree has no part with 1 to {self.max_characters} characters")
             size, part = max(fitting, key=lambda pair: pair[0])
@@ -77,7 +81,10 @@ def word_boxes(node: Node) -> list[Corners]:
         return [region(word) for word in node["words"]]
     text, (x0, y0, x1, y1) = str(node["text"]).strip(), region(node)
     spans = (word.span() for word in re.finditer(r"\S+", text))
-    return [(x0 + (x1 - x0) * start / len(text), y0, x0 + (x1 - x0) * stop / len(text), y1) for start, stop in spans]
+    return [
+        (x0 + (x1 - x0) * start / len(text), y0, x0 + (x1 - x0) * stop / len(text), y1)
+        for start, stop in spans
+    ]
 
 
 def hidden_words(words: list[Corners], share: float, rng: random.Random) -> list[Corners]:

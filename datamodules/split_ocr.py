@@ -26,7 +26,9 @@ class SplitOCR(Task):
 
     def example(self, row: Row, rng: random.Random) -> Example:
         words = words_of(row)
-        return self.read(row, words, rng.randrange(len(words)) if words and rng.random() >= self.from_start else 0)
+        return self.read(
+            row, words, rng.randrange(len(words)) if words and rng.random() >= self.from_start else 0
+        )
 
     def queries(self, row: Row, rng: random.Random) -> list[Example]:
         return [self.read(row, words_of(row), 0)]

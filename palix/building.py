@@ -59,9 +59,13 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         if isinstance(value, Mapping) and isinstance(option, type) and dataclasses.is_dataclass(option):
             return construct(option, value, key)
     if isinstance(value, Mapping):
-        inner = next((typing.get_args(o)[1] for o in _options(kind) if typing.get_origin(o) in (dict, Mapping)), Any)
+        inner = next(
+            (typing.get_args(o)[1] for o in _options(kind) if typing.get_origin(o) in (dict, Mapping)), Any
+        )
         value = {
-            name: convert(item, inner, f"{key}.{name}") for name, item in value.items() if item is not None or inner is Any
+            name: convert(item, inner, f"{key}.{name}")
+            for name, item in value.items()
+            if item is not None or inner is Any
         }
     elif isinstance(value, list):
         value = [convert(item, Any, f"{key}[{index}]") for index, item in enumerate(value)]
@@ -70,7 +74,10 @@ def convert(value: Any, kind: Any, key: str) -> Any:
 
 def _validate(value: Any, kind: Any, key: str) -> Any:
     if _holds_objects(value):
-        if isinstance(value, Mapping) and typing.get_origin(name := next(iter(typing.get_args(kind)), None)) is typing.Literal:
+        if (
+            isinstance(value, Mapping)
+            and typing.get_origin(name := next(iter(typing.get_args(kind)), None)) is typing.Literal
+        ):
             check_keys(value, typing.get_args(name), f"{key}.")
         return value
     if any(dataclasses.is_dataclass(option) for option in _options(kind)) and value is not None:
@@ -89,7 +96,9 @@ def _validate(value: Any, kind: Any, key: str) -> Any:
 
 def _holds_objects(value: Any) -> bool:
     items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
-    return any(not isinstance(item, str | int | float | list | dict | None) or _holds_objects(item) for item in items)
+    return any(
+        not isinstance(item, str | int | float | list | dict | None) or _holds_objects(item) for item in items
+    )
 
 
 def _options(kind: Any) -> tuple[Any, ...]:
@@ -111,7 +120,9 @@ def _hints(target: Callable) -> dict[str, Any]:
         scope = vars(sys.modules[owner.__module__]) if hasattr(owner, "__module__") else {}
         for name, hint in inspect.get_annotations(owner).items():
             try:
-                hints[name] = typing.get_type_hints(types.SimpleNamespace(__annotations__={name: hint}), scope)[name]
+                hints[name] = typing.get_type_hints(
+                    types.SimpleNamespace(__annotations__={name: hint}), scope
+                )[name]
             except (NameError, TypeError, AttributeError):
                 hints[name] = Any
     return hints

@@ -24,7 +24,9 @@ COMMANDS = {
 def main() -> None:
     listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
-        prog="palix", description=f"commands:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="palix",
+        description=f"commands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="see palix COMMAND --help")
@@ -34,7 +36,9 @@ def main() -> None:
 
 def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", help="a YAML file, or the name of a shipped one such as stage1.yaml")
-    parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as trainer.max_steps=100")
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="key=value", help="such as trainer.max_steps=100"
+    )
 
 
 def run(command: Callable[[], None]) -> None:

@@ -12,7 +12,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="palix evaluate", description=__doc__)
     parser.add_argument("model", help="a run's folder or a checkpoint")
     add_recipe_arguments(parser)
-    parser.add_argument("--out", type=Path, help="where results go (default: a new folder in MODEL/evaluations)")
+    parser.add_argument(
+        "--out", type=Path, help="where results go (default: a new folder in MODEL/evaluations)"
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON too")
     arguments = parser.parse_intermixed_args(argv)
 

@@ -25,7 +25,9 @@ FORMAT = 1
 RESOLUTION = "model.vision.resolution"
 
 
-def evaluate(model: str | Path, name: str, overrides: Sequence[str] = (), *, out: Path | None = None) -> dict[str, Any]:
+def evaluate(
+    model: str | Path, name: str, overrides: Sequence[str] = (), *, out: Path | None = None
+) -> dict[str, Any]:
     """The contents of scores.json, on the first process. The recipe's own model and training data go unused."""
     checkpoint = Checkpoint(model)
     changed = [override.partition("=")[0] for override in overrides]
@@ -46,7 +48,9 @@ def evaluate(model: str | Path, name: str, overrides: Sequence[str] = (), *, out
     if out is None and "run_dir" in changed and not Path(str(experiment.run_dir), "recipe.yaml").exists():
         out = Path(str(experiment.run_dir))
     if out is not None and (out / "recipe.yaml").exists():
-        raise PalixError(f"{out} is a run's folder, whose own predictions would be replaced. Choose another --out.")
+        raise PalixError(
+            f"{out} is a run's folder, whose own predictions would be replaced. Choose another --out."
+        )
     folder = out or _new_folder(checkpoint, Path(name).stem)
     has_gallery = any(isinstance(callback, Gallery) for callback in experiment.callbacks.values())
     loggers = [TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)] if has_gallery else []
@@ -72,12 +76,20 @@ def _new_folder(checkpoint: Checkpoint, name: str) -> Path:
 
 
 def _results(trainer: L.Trainer) -> dict[str, dict[str, Any]]:
-    made = {name: found for callback in report.evaluations(trainer) for name, found in callback.predictions.items()}
+    made = {
+        name: found
+        for callback in report.evaluations(trainer)
+        for name, found in callback.predictions.items()
+    }
     results = {}
     for name, task in Mixture.of(trainer).eval.items():
         predictions: list[Prediction] = made.get(name, [])
         prefix = f"eval/{name}/"
-        scores = {key.removeprefix(prefix): float(value) for key, value in trainer.callback_metrics.items() if key.startswith(prefix)}
+        scores = {
+            key.removeprefix(prefix): float(value)
+            for key, value in trainer.callback_metrics.items()
+            if key.startswith(prefix)
+        }
         intervals: dict[str, tuple[float, float]] = {}
         notes = {}
         for metric in map(metrics.create, task.metrics if predictions else ()):
@@ -97,8 +109,14 @@ def _show(results: dict[str, dict[str, Any]]) -> None:
     rows = []
     for name, result in results.items():
         examples = f"{result['examples']:,}" + (f" ({result['unread']:,} unread)" if result["unread"] else "")
-        for metric, value in sorted(result["scores"].items(), key=lambda pair: pair[0] == "loss") or [("", None)]:
-            interval = "{:.2f} to {:.2f}".format(*result["intervals"][metric]) if metric in result["intervals"] else ""
+        for metric, value in sorted(result["scores"].items(), key=lambda pair: pair[0] == "loss") or [
+            ("", None)
+        ]:
+            interval = (
+                "{:.2f} to {:.2f}".format(*result["intervals"][metric])
+                if metric in result["intervals"]
+                else ""
+            )
             rows.append((name, examples, metric, "" if value is None else f"{value:.2f}", interval))
             name = examples = ""
     report.table(("task", "examples", "metric", "score", "95% interval"), rows)

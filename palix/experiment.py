@@ -68,8 +68,12 @@ class Experiment:
                 raise PalixError(f"callbacks.{name} needs a _target_ that is a Lightning callback.")
         self.trainer = {name: value for name, value in self.trainer.items() if value is not None}
         self.trainer["max_steps"] = convert(self.trainer.get("max_steps", -1), int, "trainer.max_steps")
-        if not re.fullmatch(r"\d+:\d+:\d+:\d+", str(limit := self.trainer.get("max_time", "0:0:0:0"))) and not isinstance(limit, dict):
-            raise PalixError(f"trainer.max_time is {limit!r}. Write days:hours:minutes:seconds, as in 00:00:10:00.")
+        if not re.fullmatch(
+            r"\d+:\d+:\d+:\d+", str(limit := self.trainer.get("max_time", "0:0:0:0"))
+        ) and not isinstance(limit, dict):
+            raise PalixError(
+                f"trainer.max_time is {limit!r}. Write days:hours:minutes:seconds, as in 00:00:10:00."
+            )
 
     @property
     def steps(self) -> int | None:
@@ -78,15 +82,21 @@ class Experiment:
     @cached_property
     def mixture(self) -> Mixture:
         options = {name: value for name, value in self.data.items() if name not in ("train", "eval")}
-        return construct(Mixture, options, "data", train=self._tasks("train"), eval=self._tasks("eval"), seed=self.seed)
+        return construct(
+            Mixture, options, "data", train=self._tasks("train"), eval=self._tasks("eval"), seed=self.seed
+        )
 
     def _tasks(self, role: str) -> dict[str, Task]:
         named = convert(self.data.get(role) or {}, dict[str, Any], f"data.{role}")
         for name, task in named.items():
             if not isinstance(task, Task | None):
-                raise PalixError(f"data.{role}.{name} needs a _target_, such as palix.datamodules.Captioning.")
+                raise PalixError(
+                    f"data.{role}.{name} needs a _target_, such as palix.datamodules.Captioning."
+                )
             if not re.fullmatch(r"\w[\w.-]*", name):
-                raise PalixError(f"data.{role}.{name}: a task's name becomes a file's, so use letters, digits, _ and -.")
+                raise PalixError(
+                    f"data.{role}.{name}: a task's name becomes a file's, so use letters, digits, _ and -."
+                )
         return {name: task for name, task in named.items() if task is not None}
 
     def blueprint(self) -> Blueprint:
@@ -98,7 +108,9 @@ class Experiment:
         self.mixture.prepare(blueprint.processor(), self.steps)
         tasks = {**self.mixture.train, **{f"eval.{name}": task for name, task in self.mixture.eval.items()}}
         if wrong := [name for name, task in tasks.items() if not hasattr(task, "classes")]:
-            raise PalixError(f"With trains=vision every task must be a palix.datamodules.ImageTags, and {wrong[0]} is not.")
+            raise PalixError(
+                f"With trains=vision every task must be a palix.datamodules.ImageTags, and {wrong[0]} is not."
+            )
         return replace(blueprint, classes=sorted({name for task in tasks.values() for name in task.classes}))  # type: ignore[attr-defined]
 
     def module(self, blueprint: Blueprint) -> PaLIXModule:
@@ -112,7 +124,9 @@ class Experiment:
             seed=self.seed,
         )
 
-    def make_trainer(self, folder: Path, loggers: Sequence[Logger], callbacks: Sequence[L.Callback]) -> L.Trainer:
+    def make_trainer(
+        self, folder: Path, loggers: Sequence[Logger], callbacks: Sequence[L.Callback]
+    ) -> L.Trainer:
         options = dict(self.trainer)
         on_gpu = torch.cuda.is_available() and options.get("accelerator", "auto") != "cpu"
         options.setdefault("accelerator", "cuda" if on_gpu else "cpu")
@@ -125,7 +139,9 @@ class Experiment:
         if not self.mixture.eval:
             options["limit_val_batches"] = 0
         named = options.pop("logger", [])
-        theirs = [logger for logger in (named if isinstance(named, list) else [named]) if isinstance(logger, Logger)]
+        theirs = [
+            logger for logger in (named if isinstance(named, list) else [named]) if isinstance(logger, Logger)
+        ]
         shown = convert(options.pop("enable_progress_bar", True), bool, "trainer.enable_progress_bar")
         try:
             return L.Trainer(

@@ -72,4 +72,6 @@ def _next_command(experiment: Experiment, folder: Path) -> str:
         return f"palix fit stage1.yaml init_from={shlex.quote(str(folder))}"
     uses = {task.use for task in experiment.mixture.train.values()}
     flags = {"caption": "", "answer": ' --question "What is this?"', "detect": " --detect"}
-    return f"palix predict {shlex.quote(str(folder))} YOUR_IMAGE" + next((flags[u] for u in flags if u in uses), "")
+    return f"palix predict {shlex.quote(str(folder))} YOUR_IMAGE" + next(
+        (flags[u] for u in flags if u in uses), ""
+    )

@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     asking = parser.add_mutually_exclusive_group()
     asking.add_argument("--prompt", help="the whole prompt, as it stands")
     asking.add_argument("--question", help="a question, put as the model's training put them")
-    asking.add_argument("--detect", nargs="?", const="", metavar="a,b", help="find these labels (default: all it knows)")
+    asking.add_argument(
+        "--detect", nargs="?", const="", metavar="a,b", help="find these labels (default: all it knows)"
+    )
     parser.add_argument("--lang", help="the language to caption or answer in")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
     decoding = parser.add_argument_group("decoding (default: as in the recipe)")
@@ -30,10 +32,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     from palix.predictor import Predictor
     from palix.records import Decoding
 
-    changes = {f.name: value for f in fields(Decoding) if (value := getattr(arguments, f.name, None)) is not None}
-    labels = None if arguments.detect is None else [name.strip() for name in arguments.detect.split(",") if name.strip()]
+    changes = {
+        f.name: value for f in fields(Decoding) if (value := getattr(arguments, f.name, None)) is not None
+    }
+    labels = (
+        None
+        if arguments.detect is None
+        else [name.strip() for name in arguments.detect.split(",") if name.strip()]
+    )
     predictions = Predictor(arguments.model).ask(
-        paths, prompt=arguments.prompt, question=arguments.question, detect=labels, lang=arguments.lang, **changes
+        paths,
+        prompt=arguments.prompt,
+        question=arguments.question,
+        detect=labels,
+        lang=arguments.lang,
+        **changes,
     )
     failures = 0
     for path, made in zip(paths, predictions, strict=True):
@@ -41,7 +54,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         shown = made.prediction
         if made.boxes is not None:
             line["boxes"] = [{"label": box.label, "score": box.score, "box": box.box} for box in made.boxes]
-            shown = "; ".join(f"{box.label} {box.score:.2f} {[round(x) for x in box.box]}" for box in made.boxes)
+            shown = "; ".join(
+                f"{box.label} {box.score:.2f} {[round(x) for x in box.box]}" for box in made.boxes
+            )
         if made.error:
             failures, line["error"] = failures + 1, made.error
             say(made.error, "yellow")
@@ -64,7 +79,9 @@ def media_in(name: str) -> list[str]:
     found = [
         str(path)
         for path in sorted(Path(name).rglob("*"))
-        if path.suffix.lower() in suffixes and path.is_file() and not any(part.startswith(".") for part in path.relative_to(name).parts)
+        if path.suffix.lower() in suffixes
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(name).parts)
     ]
     if not found:
         raise PalixError(f"There are no images or videos in {name}.")

@@ -66,7 +66,10 @@ class Predictor:
             raise PalixError("This model was not trained to detect. Name the labels to try: --detect a,b")
         if decoding.get("temperature"):
             decoding = {"beams": 1} | decoding
-        options |= {"lang": lang or options.get("lang", "en"), "decoding": options.get("decoding", {}) | decoding}
+        options |= {
+            "lang": lang or options.get("lang", "en"),
+            "decoding": options.get("decoding", {}) | decoding,
+        }
 
         asked = {"question": prompt or question} if use == "answer" else {}
         rows = Files([{"id": str(index), "image": Path(file), **asked} for index, file in enumerate(files)])
@@ -76,7 +79,9 @@ class Predictor:
         try:
             task.prepare(self.blueprint.tokenizer, training=False)
         except PalixError:
-            raise PalixError(f"The model's prompt, {task.prompt!r}, needs values from a row. Give it whole: --prompt") from None
+            raise PalixError(
+                f"The model's prompt, {task.prompt!r}, needs values from a row. Give it whole: --prompt"
+            ) from None
         steps = EvaluationSteps(
             name="predict",
             task=task,
@@ -105,5 +110,7 @@ class Predictor:
     def _as_trained(labels: Sequence[str], known: Sequence[str]) -> list[str]:
         """Spelled and ordered as in the model's evaluation, whatever the case and order that they came in."""
         spellings = {name.casefold(): name for name in known}
-        wanted = dict.fromkeys(name if name in known else spellings.get(name.casefold(), name) for name in labels)
+        wanted = dict.fromkeys(
+            name if name in known else spellings.get(name.casefold(), name) for name in labels
+        )
         return [name for name in known if name in wanted] + [name for name in wanted if name not in known]

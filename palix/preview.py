@@ -10,7 +10,9 @@ from palix.cli import add_recipe_arguments, run
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="palix preview", description=__doc__)
     add_recipe_arguments(parser)
-    parser.add_argument("--json", type=int, metavar="N", help="print the first N training examples, a line each")
+    parser.add_argument(
+        "--json", type=int, metavar="N", help="print the first N training examples, a line each"
+    )
     arguments = parser.parse_intermixed_args(argv)
 
     from palix import recipe, report
@@ -42,7 +44,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     else:
         report.mixture(mixture)
         examples = [shown(0, task, draw) for task in steps.weights for draw in range(2)]
-        rows = [(e["task"], e["images"], e["prompt"][:300], "\n".join(t[:300] for t in e["targets"])) for e in examples]
+        rows = [
+            (e["task"], e["images"], e["prompt"][:300], "\n".join(t[:300] for t in e["targets"]))
+            for e in examples
+        ]
         report.table(("task", "images", "prompt", "targets"), rows)
     for reason in dict.fromkeys(reason for _, reason in bad_rows):
         say(f"Skipped {reason}", "yellow")

@@ -26,7 +26,9 @@ class Loader(yaml.SafeLoader):
         keys = [str(key.value) for key, _ in node.value]
         for (key, _), text in zip(node.value, keys, strict=True):
             if keys.count(text) > 1:
-                raise yaml.MarkedYAMLError(problem=f"the key {text!r} is there twice", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {text!r} is there twice", problem_mark=key.start_mark
+                )
         return super().construct_mapping(node, deep)
 
 
@@ -72,13 +74,17 @@ def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
     for override in sorted(overrides, key=lambda override: not override.startswith("model=")):
         key, equals, text = override.partition("=")
         if not (key and equals):
-            raise PalixError(f"{override!r} is not an override. Write key=value, as in trainer.max_steps=100.")
+            raise PalixError(
+                f"{override!r} is not an override. Write key=value, as in trainer.max_steps=100."
+            )
         *parents, leaf = key.split(".")
         node = values
         for depth, parent in enumerate(parents):
             if not isinstance(node.get(parent), dict):
                 if node.get(parent) is not None:
-                    raise PalixError(f"{key}: {'.'.join(parents[: depth + 1])} has no keys. Give it a whole new value.")
+                    raise PalixError(
+                        f"{key}: {'.'.join(parents[: depth + 1])} has no keys. Give it a whole new value."
+                    )
                 node[parent] = {}
             node = node[parent]
         value = _override_value(text)
@@ -98,14 +104,23 @@ def resolve(values: Values) -> Values:
         if "'data_dir' not found" in str(error):
             raise PalixError("This recipe needs data_dir. Add data_dir=... to the command.") from None
         reason = str(error).splitlines()[0]
-        raise PalixError(f"{error.full_key}: {reason}. To keep ${{...}} as text, put a backslash before it.") from None
+        raise PalixError(
+            f"{error.full_key}: {reason}. To keep ${{...}} as text, put a backslash before it."
+        ) from None
 
 
 def dump(composed: Values) -> str:
     """YAML that loads as the same recipe from anywhere. Environment variables, which hold secrets, stay named."""
 
     def hide(node: Any, hidden: dict[str, str]) -> Any:
-        return _map_text(node, lambda text: re.sub(r"(?<!\\)\$\{oc\.env:[^{}]*\}", lambda m: hidden.setdefault(m[0], f"\ue000{len(hidden)}\ue000"), text))
+        return _map_text(
+            node,
+            lambda text: re.sub(
+                r"(?<!\\)\$\{oc\.env:[^{}]*\}",
+                lambda m: hidden.setdefault(m[0], f"\ue000{len(hidden)}\ue000"),
+                text,
+            ),
+        )
 
     def restore(text: str) -> str:
         text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
@@ -165,7 +180,10 @@ def _read(path: Path, readers: Sequence[Path], base: Any, key: Sequence[str] = (
 def _lay(base: Any, layer: Any, key: Sequence[str], folder: Path, readers: Sequence[Path]) -> Any:
     """`layer` over `base`. Mappings merge, unless the layer builds another class. All else replaces."""
     if list(key) == ["model"] and isinstance(layer, str):
-        base, layer = None, {"extends": layer if layer.endswith((".yaml", ".yml")) else f"models/{layer}.yaml"}
+        base, layer = (
+            None,
+            {"extends": layer if layer.endswith((".yaml", ".yml")) else f"models/{layer}.yaml"},
+        )
     if not isinstance(layer, dict):
         return layer
     layer = {str(name): value for name, value in layer.items()}
@@ -174,4 +192,6 @@ def _lay(base: Any, layer: Any, key: Sequence[str], folder: Path, readers: Seque
         base = _read(find(str(parent), folder, but_not=readers), readers, None if key else base, key)
     if not isinstance(base, dict) or layer.get("_target_", base.get("_target_")) != base.get("_target_"):
         base = {}
-    return base | {name: _lay(base.get(name), value, [*key, name], folder, readers) for name, value in layer.items()}
+    return base | {
+        name: _lay(base.get(name), value, [*key, name], folder, readers) for name, value in layer.items()
+    }

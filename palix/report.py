@@ -52,8 +52,13 @@ def audit(counts: Audit, folder: Path) -> None:
     for (task, note), times in counts.notes.items():
         say(f"{task}: {note}, {times:,} times.", "yellow")
     if counts.reasons:
-        (folder / "skipped.txt").write_text("".join(f"{reason}\n" for reason in counts.reasons), encoding="utf-8")
-        say(f"Rows that could not be read: {len(counts.reasons):,}. They are listed in {folder / 'skipped.txt'}.", "yellow")
+        (folder / "skipped.txt").write_text(
+            "".join(f"{reason}\n" for reason in counts.reasons), encoding="utf-8"
+        )
+        say(
+            f"Rows that could not be read: {len(counts.reasons):,}. They are listed in {folder / 'skipped.txt'}.",
+            "yellow",
+        )
 
 
 def evaluations(trainer: L.Trainer) -> list[Evaluation]:
@@ -76,7 +81,9 @@ def scores(trainer: L.Trainer) -> None:
             rows.append((task, loss, metric if metric in values else "", *shown))
             task = loss = ""
     columns = 5 if any(row[4] for row in rows) else 4
-    table(("task", "loss", "metric", "score", "with shuffled images")[:columns], [row[:columns] for row in rows])
+    table(
+        ("task", "loss", "metric", "score", "with shuffled images")[:columns], [row[:columns] for row in rows]
+    )
 
 
 def samples(trainer: L.Trainer) -> None:

@@ -18,9 +18,12 @@ LENGTHS = ("trainer.max_steps", "trainer.max_time")
 MAY_CHANGE = (
     *(
         f"trainer.{name}*"
-        for name in "accelerator devices num_nodes strategy log val_check check_val limit_val num_sanity enable_ profiler".split()
+        for name in ["accelerator", "devices", "num_nodes", "strategy", "log", "val_check", "check_val", "limit_val", "num_sanity", "enable_", "profiler"]
     ),
-    *(f"data.{name}" for name in "workers micro_batch_tokens eval_batch_size cache_gigabytes max_bad_share".split()),
+    *(
+        f"data.{name}"
+        for name in ["workers", "micro_batch_tokens", "eval_batch_size", "cache_gigabytes", "max_bad_share"]
+    ),
     "data.eval*",
     "callbacks*",
     "checkpoint*",
@@ -49,7 +52,9 @@ class RunFolder:
 
     @property
     def is_new(self) -> bool:
-        return not self.path.exists() or (self.path.is_dir() and all(f.name.startswith(".") for f in self.path.iterdir()))
+        return not self.path.exists() or (
+            self.path.is_dir() and all(f.name.startswith(".") for f in self.path.iterdir())
+        )
 
     @property
     def finished(self) -> bool:
@@ -66,7 +71,11 @@ class RunFolder:
             return f"run_dir: {self.path} holds files that are not a run's. Choose a new or empty folder."
         if self._status().get("format", FORMAT) != FORMAT:
             return f"run_dir: {self.path} was written by a later palix. Upgrade palix."
-        changes = {k: v for k, v in self._changes().items() if k not in LENGTHS and not any(fnmatch(k, p) for p in MAY_CHANGE)}
+        changes = {
+            k: v
+            for k, v in self._changes().items()
+            if k not in LENGTHS and not any(fnmatch(k, p) for p in MAY_CHANGE)
+        }
         latest = self.latest()
         # A run that failed before it logged a step has nothing to lose.
         if changes and (latest or (self.path / "metrics.csv").exists()):
@@ -74,7 +83,9 @@ class RunFolder:
             return f"{self.path} holds a run of another recipe ({listing}). Choose a new run_dir."
         steps = self._changes().get("trainer.max_steps", (None, None))[1]
         if latest and steps and 0 < steps < latest.step:
-            return f"{self.path} is at step {latest.step}, past trainer.max_steps={steps}. Choose a new run_dir."
+            return (
+                f"{self.path} is at step {latest.step}, past trainer.max_steps={steps}. Choose a new run_dir."
+            )
         return None
 
     def new_lengths(self) -> bool:
@@ -88,7 +99,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=8)  # A killed run's data workers take a few seconds to notice.
         except Timeout:
-            raise PalixError(f"Another process is training in {self.path}. Stop it, or choose a new run_dir.") from None
+            raise PalixError(
+                f"Another process is training in {self.path}. Stop it, or choose a new run_dir."
+            ) from None
         except OSError as error:
             raise PalixError(f"run_dir: cannot write to {self.path}: {error.strerror}.") from None
         try:

@@ -50,9 +50,15 @@ class Tokenizer:
     """
 
     def __init__(self, pieces: Sequence[tuple[str, float]], *, rows: int, image_codes: int) -> None:
-        self.pieces, self.rows, self.image_codes = [(text, score) for text, score in pieces], rows, image_codes
+        self.pieces, self.rows, self.image_codes = (
+            [(text, score) for text, score in pieces],
+            rows,
+            image_codes,
+        )
         if len(pieces) > rows:
-            raise PalixError(f"The tokenizer has {len(pieces)} pieces, but the backbone only {rows} embeddings.")
+            raise PalixError(
+                f"The tokenizer has {len(pieces)} pieces, but the backbone only {rows} embeddings."
+            )
         added = [
             Token("separator"),
             Token("noise"),
@@ -89,7 +95,9 @@ class Tokenizer:
         """ASCII and a few whole words, for a backbone that starts from random weights."""
         words = files("palix").joinpath("words.txt").read_text(encoding="utf-8").split()
         characters = string.ascii_letters + string.digits + string.punctuation
-        texts = dict.fromkeys(["<pad>", "</s>", "<unk>", SPACE, *characters, *(SPACE + word for word in words)])
+        texts = dict.fromkeys(
+            ["<pad>", "</s>", "<unk>", SPACE, *characters, *(SPACE + word for word in words)]
+        )
         pieces = [(text, -1.0) for text in [*texts, *(f"<extra_id_{n}>" for n in range(SENTINELS))]]
         return cls(pieces, rows=rows or len(pieces), image_codes=image_codes)
 

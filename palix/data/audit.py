@@ -19,7 +19,9 @@ class Audit:
         self.reasons: dict[str, None] = {}
         """Each bad row's reason, once, in the order met."""
 
-    def add(self, tasks: Iterable[str], notes: Iterable[tuple[str, str]], bad_rows: Iterable[tuple[str, str]]) -> None:
+    def add(
+        self, tasks: Iterable[str], notes: Iterable[tuple[str, str]], bad_rows: Iterable[tuple[str, str]]
+    ) -> None:
         self.examples.update(tasks)
         self.notes.update(notes)
         for task, reason in bad_rows:

@@ -28,7 +28,7 @@ class Augment:
             raise ValueError("zoom is [least, most], between 0.1 and 10")
 
     def __call__(self, row: Row, rng: random.Random) -> Row:
-        if "image" not in row or isinstance(row["image"], list) or "tree" in row and "boxes" not in row:
+        if "image" not in row or isinstance(row["image"], list) or ("tree" in row and "boxes" not in row):
             raise PalixError("augment works on rows of one image, not on videos, screenshots or text.")
         image = open_image(row["image"])
         zoom = rng.uniform(*self.zoom)

@@ -30,7 +30,9 @@ def divide(examples: Sequence[Encoded], budget: int) -> list[list[int]]:
     return groups
 
 
-def collate(examples: Sequence[Encoded], cache: FeatureCache | None = None, *, reweight: bool = False) -> Batch:
+def collate(
+    examples: Sequence[Encoded], cache: FeatureCache | None = None, *, reweight: bool = False
+) -> Batch:
     """With `reweight`, the decoder weighs an example's own tokens N times as much as those of its N shots."""
     targets = [target for example in examples for target in example.targets]
     emphasis = None

@@ -32,13 +32,17 @@ class FeatureCache:
     _room: ClassVar[dict[Path, float]] = {}
     """Bytes that this process may still write. It is not on the instance, since workers send back copies."""
 
-    def __init__(self, vision: str, *, gigabytes: float, writers: int = 1, folder: Path | None = None) -> None:
+    def __init__(
+        self, vision: str, *, gigabytes: float, writers: int = 1, folder: Path | None = None
+    ) -> None:
         """`vision` identifies the ViT. `writers` processes share the budget."""
         self.vision, self.folder = vision, folder or default_folder()
         self.budget = 0.0
         with suppress(OSError):  # With nowhere to write, training goes on uncached.
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            entries = sorted((entry.stat().st_mtime, entry.stat().st_size, entry) for entry in self.folder.glob("*/*"))
+            entries = sorted(
+                (entry.stat().st_mtime, entry.stat().st_size, entry) for entry in self.folder.glob("*/*")
+            )
             used = sum(size for _, size, _ in entries)
             self.budget = min(gigabytes * 1e9, (shutil.disk_usage(self.folder).free + used) / 2)
             for _, size, entry in entries if used > 0.9 * self.budget else ():

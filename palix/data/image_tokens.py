@@ -58,8 +58,20 @@ class PatchCodebook:
 class PretrainedVQ:
     """A diffusers `VQModel`, by id or folder. It needs the `vq` extra."""
 
-    def __init__(self, name: str, *, subfolder: str | None = None, resolution: int = 256, pixel_range: tuple[float, float] = (-1.0, 1.0)) -> None:
-        self.name, self.subfolder, self.resolution, self.pixel_range = name, subfolder, resolution, pixel_range
+    def __init__(
+        self,
+        name: str,
+        *,
+        subfolder: str | None = None,
+        resolution: int = 256,
+        pixel_range: tuple[float, float] = (-1.0, 1.0),
+    ) -> None:
+        self.name, self.subfolder, self.resolution, self.pixel_range = (
+            name,
+            subfolder,
+            resolution,
+            pixel_range,
+        )
 
     @cached_property
     def model(self) -> Any:
@@ -68,9 +80,13 @@ class PretrainedVQ:
 
             return VQModel.from_pretrained(self.name, subfolder=self.subfolder, use_safetensors=True).eval()
         except ImportError:
-            raise PalixError('PretrainedVQ needs diffusers. In the palix folder, run: pip install ".[vq]"') from None
+            raise PalixError(
+                'PretrainedVQ needs diffusers. In the palix folder, run: pip install ".[vq]"'
+            ) from None
         except (OSError, ValueError) as error:
-            raise PalixError(f"Cannot load the VQ model {self.name!r}. {str(error).splitlines()[0]}") from None
+            raise PalixError(
+                f"Cannot load the VQ model {self.name!r}. {str(error).splitlines()[0]}"
+            ) from None
 
     @property
     def codes(self) -> int:
@@ -79,8 +95,12 @@ class PretrainedVQ:
     @torch.no_grad()
     @torch.autocast("cpu", enabled=False)
     def __call__(self, image: Image.Image) -> np.ndarray:
-        pixels = np.asarray(image.resize((self.resolution,) * 2, Image.Resampling.BICUBIC), dtype=np.float32) / 255
+        pixels = (
+            np.asarray(image.resize((self.resolution,) * 2, Image.Resampling.BICUBIC), dtype=np.float32) / 255
+        )
         low, high = self.pixel_range
-        latents = self.model.encode(torch.from_numpy(low + (high - low) * pixels).permute(2, 0, 1)[None]).latents
+        latents = self.model.encode(
+            torch.from_numpy(low + (high - low) * pixels).permute(2, 0, 1)[None]
+        ).latents
         _, _, (*_, codes) = self.model.quantize(latents)
         return codes.reshape(latents.shape[2:]).numpy()

@@ -50,7 +50,13 @@ class Mixture(L.LightningDataModule):
 
     def __post_init__(self) -> None:
         super().__init__()
-        sizes = ("global_batch_size", "eval_batch_size", "micro_batch_tokens", "max_prompt_tokens", "max_target_tokens")
+        sizes = (
+            "global_batch_size",
+            "eval_batch_size",
+            "micro_batch_tokens",
+            "max_prompt_tokens",
+            "max_target_tokens",
+        )
         for name in sizes:
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} is 1 or more")
@@ -75,7 +81,9 @@ class Mixture(L.LightningDataModule):
                 except PalixError as error:
                     raise PalixError(f"data.{role}.{name}: {error}") from None
         if self.train and not steps and (self.max_epochs or len(self.resolutions) > 1):
-            raise PalixError("data.max_epochs and data.resolutions divide up a run's steps: set trainer.max_steps.")
+            raise PalixError(
+                "data.max_epochs and data.resolutions divide up a run's steps: set trainer.max_steps."
+            )
 
     def try_tasks(self) -> None:
         """Makes one example of each task, so that a wrong path or prompt shows before any weights load."""
@@ -86,7 +94,15 @@ class Mixture(L.LightningDataModule):
         for name, task in self.eval.items():
             processor = self._suited(task, self.processor.resolution)
             rows = range(min(task.size, MAX_REPLACEMENTS))
-            held_out = EvaluationSteps(name=name, task=task, processor=processor, examples=task.held_out, rows=rows, batch_size=1, token_budget=1)
+            held_out = EvaluationSteps(
+                name=name,
+                task=task,
+                processor=processor,
+                examples=task.held_out,
+                rows=rows,
+                batch_size=1,
+                token_budget=1,
+            )
             for row in rows:
                 step = held_out[row]
                 if step.error:
@@ -94,7 +110,9 @@ class Mixture(L.LightningDataModule):
                 if not step.unread:
                     break
             else:
-                raise PalixError(f"data.eval.{name}: none of the first {len(rows)} rows can be read. {step.unread[0][1]}")
+                raise PalixError(
+                    f"data.eval.{name}: none of the first {len(rows)} rows can be read. {step.unread[0][1]}"
+                )
 
     @property
     def shares(self) -> dict[str, float]:
@@ -102,10 +120,15 @@ class Mixture(L.LightningDataModule):
         tasks = {name: task for name, task in self.train.items() if task.weight}
         if not tasks:
             raise PalixError("data.train has no task with a weight above 0.")
-        weights = {name: task.weight * (task.size if self.weighting == "size" else 1) for name, task in tasks.items()}
+        weights = {
+            name: task.weight * (task.size if self.weighting == "size" else 1) for name, task in tasks.items()
+        }
         caps = dict.fromkeys(tasks, 1.0)
         if self.max_epochs and self.steps:
-            caps = {name: self.max_epochs * task.size / (self.steps * self.global_batch_size) for name, task in tasks.items()}
+            caps = {
+                name: self.max_epochs * task.size / (self.steps * self.global_batch_size)
+                for name, task in tasks.items()
+            }
             if sum(caps.values()) < 1:
                 raise PalixError(
                     f"With data.max_epochs={self.max_epochs:g} the data lasts for {int(sum(caps.values()) * self.steps)} "
@@ -115,12 +138,16 @@ class Mixture(L.LightningDataModule):
 
     def training_steps(self, rank: int = 0, ranks: int = 1) -> TrainingSteps:
         if self.global_batch_size < ranks:
-            raise PalixError(f"data.global_batch_size={self.global_batch_size} is too small for {ranks} processes.")
+            raise PalixError(
+                f"data.global_batch_size={self.global_batch_size} is too small for {ranks} processes."
+            )
         resolutions = self.resolutions or [self.processor.resolution]
         return TrainingSteps(
             tasks=self.train,
             weights=self.shares,
-            processors=[{name: self._suited(task, size) for name, task in self.train.items()} for size in resolutions],
+            processors=[
+                {name: self._suited(task, size) for name, task in self.train.items()} for size in resolutions
+            ],
             steps_per_resolution=self.steps / len(resolutions) if self.steps else math.inf,
             batch_size=self.global_batch_size,
             token_budget=self.micro_batch_tokens,
@@ -138,7 +165,9 @@ class Mixture(L.LightningDataModule):
 
     def _suited(self, task: Task, resolution: int) -> Processor:
         images = task.size * (task.frames if task.rows.has("video") else 1)
-        return replace(self.processor, resolution=resolution).suited_to(images=images, max_resolution=task.max_resolution)
+        return replace(self.processor, resolution=resolution).suited_to(
+            images=images, max_resolution=task.max_resolution
+        )
 
     # What follows needs a trainer.
 
@@ -168,7 +197,9 @@ class Mixture(L.LightningDataModule):
     def val_dataloader(self) -> list[SizedLoader]:
         return [self.evaluation_loader(name, task.labelled) for name, task in self.eval.items()]
 
-    def evaluation_loader(self, name: str, examples: Callable[[int], list[Example]], limit: int | None = None) -> SizedLoader:
+    def evaluation_loader(
+        self, name: str, examples: Callable[[int], list[Example]], limit: int | None = None
+    ) -> SizedLoader:
         """This rank's part of an evaluation task, whose rows are turned into `examples`."""
         trainer, task = self._trainer, self.eval[name]
         self.processor = replace(self.processor, cache=self._cache)
@@ -193,7 +224,11 @@ class Mixture(L.LightningDataModule):
     def _cache(self) -> FeatureCache | None:
         trainer = self._trainer
         vision = trainer.lightning_module.frozen_vision() if self.cache_gigabytes else None  # type: ignore[operator]
-        return FeatureCache(vision, gigabytes=self.cache_gigabytes, writers=trainer.world_size) if vision else None
+        return (
+            FeatureCache(vision, gigabytes=self.cache_gigabytes, writers=trainer.world_size)
+            if vision
+            else None
+        )
 
     @property
     def _counts_epochs(self) -> bool:

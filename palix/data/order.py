@@ -23,7 +23,9 @@ def draws(weights: Mapping[str, float], start: int, stop: int) -> Iterator[tuple
     This is Webster's apportionment, so any stretch of slots holds the tasks in proportion.
     """
     total = sum(weights.values())
-    surely_past = {task: max(0, int(start * weight / total) - len(weights)) for task, weight in weights.items()}
+    surely_past = {
+        task: max(0, int(start * weight / total) - len(weights)) for task, weight in weights.items()
+    }
     due = [((draw + 0.5) / weights[task], task, draw) for task, draw in surely_past.items()]
     heapq.heapify(due)
     for slot in range(sum(surely_past.values()), stop):
@@ -40,7 +42,10 @@ def shuffled_row(draw: int, rows: int, *key: object) -> int:
     while True:
         left, right = divmod(index, 1 << bits)
         for turn in range(6):
-            left, right = right, left ^ xxhash.xxh3_64_intdigest(right.to_bytes(8), secret ^ turn) % (1 << bits)
+            left, right = (
+                right,
+                left ^ xxhash.xxh3_64_intdigest(right.to_bytes(8), secret ^ turn) % (1 << bits),
+            )
         index = left << bits | right
         if index < rows:
             return index

@@ -105,7 +105,9 @@ class Processor:
             self._append(encoded, shot.images, text)
         encoded.query_start, encoded.shots = len(encoded.tokens), len(shots)
         self._append(encoded, example.images, [*prompt, END])
-        encoded.targets = [self._target([earlier_answers, target], encoded.notes) for target in example.targets]
+        encoded.targets = [
+            self._target([earlier_answers, target], encoded.notes) for target in example.targets
+        ]
         return encoded
 
     def _append(self, encoded: Encoded, pictures: Sequence[Picture], text: list[int]) -> None:

@@ -55,7 +55,9 @@ class Row(Mapping[str, Any]):
         values = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, Mapping | list) for item in values):
             raise BadRow(f"its {name} is not text or a list of texts: {str(value)[:80]}")
-        spelled = (json.dumps(item) if isinstance(item, bool) else str(item) for item in values if item is not None)
+        spelled = (
+            json.dumps(item) if isinstance(item, bool) else str(item) for item in values if item is not None
+        )
         texts = [text.strip() for text in spelled if text.strip()]
         if required and not texts and name in self:
             raise BadRow(f"its {name} is empty")
@@ -99,7 +101,11 @@ def _box(item: Mapping[str, Any]) -> Box:
     x0, y0, x1, y1 = corners = [float(corner) for corner in item["box"]]
     if not np.isfinite(corners).all():
         raise ValueError
-    return Box(str(item["label"] if "label" in item else item["text"]), (x0, y0, x1, y1), crowd=bool(item.get("crowd")))
+    return Box(
+        str(item["label"] if "label" in item else item["text"]),
+        (x0, y0, x1, y1),
+        crowd=bool(item.get("crowd")),
+    )
 
 
 class Rows(Sequence[Row]):
@@ -111,7 +117,9 @@ class Rows(Sequence[Row]):
         stored = dict(self.names)
         for name, theirs in columns.items():
             if fold(theirs) not in stored:
-                raise PalixError(f"columns.{name}: {source} has no column {theirs!r}. It has: {self.listing}.")
+                raise PalixError(
+                    f"columns.{name}: {source} has no column {theirs!r}. It has: {self.listing}."
+                )
             self.names[fold(name)] = stored[fold(theirs)]
         if not len(source):
             raise PalixError(f"{source} has no rows.")
@@ -131,7 +139,9 @@ class Rows(Sequence[Row]):
         first, *others = (Row(self, index, self.source[member], {}) for member in self._members(index))
         if not others or not self.gather:
             return first
-        return first.changed(**{self.gather: [t for row in (first, *others) for t in row.texts(self.gather, required=False)]})
+        return first.changed(
+            **{self.gather: [t for row in (first, *others) for t in row.texts(self.gather, required=False)]}
+        )
 
     def where(self, index: int) -> str:
         return self.source.where(self._members(index)[0])
@@ -173,7 +183,10 @@ class Rows(Sequence[Row]):
         """Source rows in order of group, and where each group starts; None if no two rows belong together."""
         if self.gather not in self.names or not self._file_column:
             return None
-        keys = [self._file_column, *(name for name in ("lang", "start", "end", "highlight") if name in self.names)]
+        keys = [
+            self._file_column,
+            *(name for name in ("lang", "start", "end", "highlight") if name in self.names),
+        ]
         numbers: dict[str, int] = {}
         values = zip(*(self.source.column(self.names[key]) for key in keys), strict=True)
         groups = np.array([numbers.setdefault(repr(value), len(numbers)) for value in values])

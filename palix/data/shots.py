@@ -54,7 +54,9 @@ class Episodes:
         self.groups: dict[str, list[int]] = defaultdict(list)
         if shots.group:
             if not (pool.has(shots.group) and task.rows.has(shots.group)):
-                raise PalixError(f"shots.group: there is no column {shots.group!r}. There are: {pool.listing}.")
+                raise PalixError(
+                    f"shots.group: there is no column {shots.group!r}. There are: {pool.listing}."
+                )
             for index, group in enumerate(pool.column(shots.group)):
                 self.groups[str(group)].append(index)
         else:
@@ -94,5 +96,7 @@ class Episodes:
 
     def _ranked(self, members: Sequence[int], example: Example, key: int) -> Iterator[int]:
         if self.index and example.images:
-            return self.index.nearest(example.images[0], members, lambda i: self.task.pictures(self.pool[i])[0])
+            return self.index.nearest(
+                example.images[0], members, lambda i: self.task.pictures(self.pool[i])[0]
+            )
         return (members[shuffled_row(draw, len(members), key)] for draw in range(len(members)))

@@ -22,7 +22,9 @@ class ImageIndex:
         self.encoder = encoder
         self._known: dict[int, np.ndarray] = {}
 
-    def nearest(self, query: Picture, members: Sequence[int], picture: Callable[[int], Picture]) -> Iterator[int]:
+    def nearest(
+        self, query: Picture, members: Sequence[int], picture: Callable[[int], Picture]
+    ) -> Iterator[int]:
         for member in members:
             if member not in self._known:
                 with suppress(BadRow):

@@ -39,7 +39,9 @@ class Step:
         """In evaluation: the examples that could not be read, with the reason."""
 
     def to(self, device: torch.device, **_: Any) -> Self:
-        self.batches = [batch.map(lambda x: x.to(device, non_blocking=device.type == "cuda")) for batch in self.batches]
+        self.batches = [
+            batch.map(lambda x: x.to(device, non_blocking=device.type == "cuda")) for batch in self.batches
+        ]
         return self
 
     def pin_memory(self) -> Self:
@@ -77,14 +79,18 @@ class TrainingSteps(Dataset[Step]):
             step.error = str(error)
             return step
         cache = next((processor.cache for processor in processors.values() if processor.cache), None)
-        step.batches = [collate([encoded[i] for i in group], cache) for group in divide(encoded, self.token_budget)]
+        step.batches = [
+            collate([encoded[i] for i in group], cache) for group in divide(encoded, self.token_budget)
+        ]
         step.notes = [(example.task, note) for example in encoded for note in example.notes]
         return step
 
     def processors_at(self, number: int) -> Mapping[str, Processor]:
         return self.processors[min(int(number / self.steps_per_resolution), len(self.processors) - 1)]
 
-    def draw(self, name: str, draw: int, processor: Processor, bad_rows: list[tuple[str, str]]) -> tuple[Example, Encoded]:
+    def draw(
+        self, name: str, draw: int, processor: Processor, bad_rows: list[tuple[str, str]]
+    ) -> tuple[Example, Encoded]:
         """A task's draw. A row that cannot be read is noted, and replaced by one that depends only on the draw."""
         task = self.tasks[name]
         index = shuffled_row(draw, task.size, self.seed, name)
@@ -102,7 +108,9 @@ class TrainingSteps(Dataset[Step]):
             else:
                 encoded.task = name
                 return example, encoded
-        raise PalixError(f"data.train.{name}: {MAX_REPLACEMENTS} rows in a row could not be read. The last: {bad_rows[-1][1]}")
+        raise PalixError(
+            f"data.train.{name}: {MAX_REPLACEMENTS} rows in a row could not be read. The last: {bad_rows[-1][1]}"
+        )
 
 
 @dataclass(kw_only=True)
@@ -127,7 +135,9 @@ class EvaluationSteps(Dataset[Step]):
             return step
         reweight = not self.task.shots or self.task.shots.reweight
         for group in divide([encoded for _, encoded in readable], self.token_budget):
-            step.batches.append(collate([readable[i][1] for i in group], self.processor.cache, reweight=reweight))
+            step.batches.append(
+                collate([readable[i][1] for i in group], self.processor.cache, reweight=reweight)
+            )
             step.examples.append([readable[i][0] for i in group])
         return step
 

@@ -29,8 +29,7 @@ from palix.records import Decoding, Example, Picture, Prediction, Spare
 from palix.tokenizer import Decoded, Tokenizer
 
 CONTENT = frozenset(
-    "id image video text caption translations question answer choices label labels boxes words ocr tree "
-    "highlight overlays".split()
+    ["id", "image", "video", "text", "caption", "translations", "question", "answer", "choices", "label", "labels", "boxes", "words", "ocr", "tree", "highlight", "overlays"]
 )
 """Columns that objectives read. An evaluation copies all others into each prediction's details."""
 
@@ -115,7 +114,13 @@ class Task(_Options):
         """What a checkpoint keeps so that the trained model can be asked the way it was taught."""
         decoding = dataclasses.asdict(self.decoding)
         lang = self.language(self.rows[0])
-        return dict(prompt=self.prompt, lang=lang, frames=self.frames, max_resolution=self.max_resolution, decoding=decoding)
+        return dict(
+            prompt=self.prompt,
+            lang=lang,
+            frames=self.frames,
+            max_resolution=self.max_resolution,
+            decoding=decoding,
+        )
 
     def prepare(self, tokenizer: Tokenizer, *, training: bool) -> None:
         """Opens the source and checks its columns. An objective can extend this with its own set-up."""
@@ -130,12 +135,16 @@ class Task(_Options):
                     f"Say which to use, as in `columns: {{{name}: YOURS}}`."
                 )
         if self.with_ocr and not (self.rows.has("ocr") or self.rows.has("words")):
-            raise PalixError(f"with_ocr needs a column 'ocr' or 'words'. {self.rows.source} has: {self.rows.listing}.")
+            raise PalixError(
+                f"with_ocr needs a column 'ocr' or 'words'. {self.rows.source} has: {self.rows.listing}."
+            )
         # Computed before workers start, so that they share the work.
-        self.rows.id(0), self.episodes  # noqa: B018
+        self.rows.id(0), self.episodes
 
     def required_columns(self, *, labelled: bool) -> list[str]:
-        in_prompt = [name for name in prompts.fields(self.prompt) if name not in ("lang", *self.prompt_fields)]
+        in_prompt = [
+            name for name in prompts.fields(self.prompt) if name not in ("lang", *self.prompt_fields)
+        ]
         splits = [name for name in self.split_by if name != "lang"]
         return [*self.needs, *(self.truth if labelled else ()), *in_prompt, *splits]
 
@@ -160,7 +169,9 @@ class Task(_Options):
         source = self.source
         if isinstance(source, Mapping):
             if self.split not in source:
-                raise PalixError(f"Its source has no split {self.split!r}. Set `split` to one of: {', '.join(source)}.")
+                raise PalixError(
+                    f"Its source has no split {self.split!r}. Set `split` to one of: {', '.join(source)}."
+                )
             source = source[self.split]
         return Rows(open_source(source), self.columns, self.gather)
 
@@ -175,7 +186,11 @@ class Task(_Options):
         pool = self.shots.pool
         if pool is None and isinstance(self.source, Mapping) and not self.shots.group:
             pool = self.source.get("train")
-        return Episodes(self, self.shots, self.rows if pool is None else Rows(open_source(pool), self.columns, self.gather))
+        return Episodes(
+            self,
+            self.shots,
+            self.rows if pool is None else Rows(open_source(pool), self.columns, self.gather),
+        )
 
     def with_shots(self, shots: Shots) -> Task:
         twin = copy.copy(self)
@@ -195,7 +210,9 @@ class Task(_Options):
         details, examples = self._details(row), []
         for query in self.queries(row, generator("query", self.rows.id(index))):
             references = query.references or [self.tokenizer.render(target) for target in query.targets]
-            example = self._complete(replace(query, references=references, details={**details, **query.details}), row)
+            example = self._complete(
+                replace(query, references=references, details={**details, **query.details}), row
+            )
             if self.episodes:
                 example = self.episodes.add(example, row, generator("shots", example.id), training=False)
             examples.append(example)
@@ -228,7 +245,9 @@ class Task(_Options):
     def alone(self) -> Mixture:
         tasks = {type(self).__name__.lower(): self}
         fitting = self.trainer is not None and self.trainer.state.fn == "fit"
-        return Mixture(train=tasks if fitting else {}, eval={} if fitting else tasks, global_batch_size=self.batch_size)
+        return Mixture(
+            train=tasks if fitting else {}, eval={} if fitting else tasks, global_batch_size=self.batch_size
+        )
 
     def setup(self, stage: str) -> None:
         vars(self).pop("alone", None)

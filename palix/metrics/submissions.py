@@ -1,2 +1,6 @@
-def check_submission(name): pass
-def write_submission(*a): pass
+def check_submission(name):
+    pass
+
+
+def write_submission(*a):
+    pass

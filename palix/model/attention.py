@@ -54,7 +54,12 @@ class PositionBias(nn.Module):
 
 
 def attend(
-    query: Tensor, key: Tensor, value: Tensor, offset_bias: Tensor | None, key_bias: Tensor | None, dropout: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    offset_bias: Tensor | None,
+    key_bias: Tensor | None,
+    dropout: float,
 ) -> Tensor:
     """T5's unscaled attention on (sequences, heads, length, head width) tensors."""
     queries = query.shape[2]
@@ -63,7 +68,9 @@ def attend(
         return _attend_block(query, key, value, offset_bias, key_bias, dropout, 0)
     key, value = key.contiguous(), value.contiguous()
     outputs = [
-        checkpoint(_attend_block, block, key, value, offset_bias, key_bias, dropout, start, use_reentrant=False)
+        checkpoint(
+            _attend_block, block, key, value, offset_bias, key_bias, dropout, start, use_reentrant=False
+        )
         for start, block in zip(range(0, queries, size), query.split(size, dim=2), strict=True)
     ]
     return torch.cat(outputs, dim=2)
@@ -93,7 +100,9 @@ def _attend_block(
 
 def _key_biases(keys: Rectangles, emphasis: Tensor | None = None) -> list[Tensor | None]:
     """Per group, (sequences, 1, 1, keys): hides padding and adds the emphasis."""
-    biases: list[Tensor | None] = [*keys.pad(emphasis)] if emphasis is not None else [None] * len(keys.padding)
+    biases: list[Tensor | None] = (
+        [*keys.pad(emphasis)] if emphasis is not None else [None] * len(keys.padding)
+    )
     for group, (bias, padding) in enumerate(zip(biases, keys.padding, strict=True)):
         if padding is not None:
             biases[group] = torch.where(padding, -math.inf, 0.0 if bias is None else bias)

@@ -108,7 +108,10 @@ class SingleSearch:
         self.results: dict[int, Hypothesis] = {}
         if decoding.temperature:
             generators = [torch.Generator().manual_seed(seed) for seed in seeds or ()]
-            draws = [torch.rand(decoding.max_tokens, generator=g) for g in generators or [None] * len(writer.examples)]
+            draws = [
+                torch.rand(decoding.max_tokens, generator=g)
+                for g in generators or [None] * len(writer.examples)
+            ]
             self.draws = torch.stack(draws).to(writer.tokens.device)
 
     def advance(self, step: int) -> None:
@@ -162,7 +165,9 @@ class BeamSearch:
         best, going = scores.masked_fill(tokens == END, -torch.inf).topk(beams)
         writer.extend(*(values.gather(1, going).flatten() for values in (tokens, log_probs, parents)))
         hopes = zip(writer.examples, best[:, 0].tolist(), strict=True)
-        writer.keep([place for place, (example, hope) in enumerate(hopes) if self._may_improve(example, hope)])
+        writer.keep(
+            [place for place, (example, hope) in enumerate(hopes) if self._may_improve(example, hope)]
+        )
 
     def _finish(self, example: int, score: float, hypothesis: Hypothesis) -> None:
         ranked = sorted([*self.finished[example], (score, hypothesis)], key=lambda pair: -pair[0])

@@ -62,7 +62,9 @@ class PaLIX(nn.Module):
         """The log-probability of each target of each example."""
         _, losses = self.forward(batch)
         lengths = [length for example in batch.target_lengths for length in example]
-        totals = iter(torch.segment_reduce(-losses, "sum", lengths=losses.new_tensor(lengths).long()).tolist())
+        totals = iter(
+            torch.segment_reduce(-losses, "sum", lengths=losses.new_tensor(lengths).long()).tolist()
+        )
         return [[next(totals) for _ in example] for example in batch.target_lengths]
 
     @torch.no_grad()

@@ -34,7 +34,9 @@ class PretrainedT5:
         stored = json.loads(self._fetch("config.json").read_bytes())
         kind = stored.get("model_type")
         if kind not in ("t5", "mt5"):
-            raise PalixError(f"model.backbone.name: {self.name} is a {kind} model, not T5, Flan-T5, mT5 or UL2.")
+            raise PalixError(
+                f"model.backbone.name: {self.name} is a {kind} model, not T5, Flan-T5, mT5 or UL2."
+            )
         config = (T5Config if kind == "t5" else MT5Config).from_dict(dict(stored))
         # transformers calls every head tied. The original T5s, which alone scale their output, really are.
         original = kind == "t5" and config.scale_decoder_outputs
@@ -61,7 +63,9 @@ class PretrainedT5:
             name = "vocabulary.embedding"
         if name == "vocabulary.embedding" and self.shape.tied_head and "lm_head.weight" in self._readers:
             if not self._readers["lm_head.weight"]().equal(self._readers["shared.weight"]()):
-                raise PalixError(f"The config of {self.name} says that its head is tied, but its weights differ.")
+                raise PalixError(
+                    f"The config of {self.name} says that its head is tied, but its weights differ."
+                )
         return torch.cat([self._readers[part]() for part in transformers_names(self.shape)[name]]).float()
 
     @cached_property
@@ -69,7 +73,10 @@ class PretrainedT5:
         first = self._fetch(*WEIGHT_FILES)
         paths = [first]
         if first.suffix == ".json":
-            paths = [self._fetch(file) for file in sorted(set(json.loads(first.read_bytes())["weight_map"].values()))]
+            paths = [
+                self._fetch(file)
+                for file in sorted(set(json.loads(first.read_bytes())["weight_map"].values()))
+            ]
         readers: dict[str, Callable[[], Tensor]] = {}
         for path in paths:
             if path.suffix == ".safetensors":
@@ -105,7 +112,9 @@ def transformers_names(shape: BackboneShape) -> dict[str, list[str]]:
             "self_qkv": [f"0.SelfAttention.{part}" for part in "qkv"],
             "self_out": ["0.SelfAttention.o"],
             "feed_norm": [f"{feed}.layer_norm"],
-            "feed_in": [f"{feed}.DenseReluDense.{part}" for part in (["wi_0", "wi_1"] if shape.gated else ["wi"])],
+            "feed_in": [
+                f"{feed}.DenseReluDense.{part}" for part in (["wi_0", "wi_1"] if shape.gated else ["wi"])
+            ],
             "feed_out": [f"{feed}.DenseReluDense.wo"],
         }
         if stack == "decoder":
@@ -115,9 +124,13 @@ def transformers_names(shape: BackboneShape) -> dict[str, list[str]]:
                 "cross_kv": [f"1.EncDecAttention.{part}" for part in "kv"],
                 "cross_out": ["1.EncDecAttention.o"],
             }
-        names[f"{stack}.positions.weight"] = [f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"]
+        names[f"{stack}.positions.weight"] = [
+            f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        ]
         names[f"{stack}.norm.weight"] = [f"{stack}.final_layer_norm"]
         for layer in range(layers):
             for ours, theirs in block.items():
-                names[f"{stack}.blocks.{layer}.{ours}.weight"] = [f"{stack}.block.{layer}.layer.{t}" for t in theirs]
+                names[f"{stack}.blocks.{layer}.{ours}.weight"] = [
+                    f"{stack}.block.{layer}.layer.{t}" for t in theirs
+                ]
     return {ours: [f"{name}.weight" for name in theirs] for ours, theirs in names.items()}

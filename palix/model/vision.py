@@ -48,7 +48,9 @@ class VisionEncoder(nn.Module):
             if images.remember:
                 images.remember(fresh)
         else:
-            fresh = images.pixels.new_zeros(0, (images.pixels.shape[-1] // stride) ** 2, self.shape.width).float()
+            fresh = images.pixels.new_zeros(
+                0, (images.pixels.shape[-1] // stride) ** 2, self.shape.width
+            ).float()
             if not self.frozen or torch.distributed.is_initialized():
                 # Every rank must run the ViT and get gradients for it, or the others wait for ever.
                 fresh = fresh + 0 * self.features(images.pixels.new_zeros(1, 3, stride, stride))
@@ -60,7 +62,10 @@ class VisionEncoder(nn.Module):
         return features
 
     def features(self, pixels: Tensor) -> Tensor:
-        mean, std = (255 * torch.tensor(x, device=pixels.device)[:, None, None] for x in (self.shape.mean, self.shape.std))
+        mean, std = (
+            255 * torch.tensor(x, device=pixels.device)[:, None, None]
+            for x in (self.shape.mean, self.shape.std)
+        )
         pixels = (pixels - mean).div_(std)
         if self.shape.library == "timm":
             tokens = self.vit.forward_features(pixels)  # type: ignore[operator]
@@ -75,7 +80,9 @@ class VisionEncoder(nn.Module):
         return patches.to(compute_dtype(patches)).contiguous()
 
 
-def create_vit(library: str, architecture: str, options: dict[str, Any], weights: str | None = None) -> nn.Module:
+def create_vit(
+    library: str, architecture: str, options: dict[str, Any], weights: str | None = None
+) -> nn.Module:
     """A ViT with no pooling or classifier: a parameter that never gets a gradient stalls distributed training."""
     if library == "timm":
         import timm
@@ -87,7 +94,11 @@ def create_vit(library: str, architecture: str, options: dict[str, Any], weights
         from transformers import AutoConfig, AutoModel
 
         config = AutoConfig.for_model(architecture, **options)
-        vit = AutoModel.from_pretrained(weights, config=config, dtype=torch.float32) if weights else AutoModel.from_config(config, dtype=torch.float32)
+        vit = (
+            AutoModel.from_pretrained(weights, config=config, dtype=torch.float32)
+            if weights
+            else AutoModel.from_config(config, dtype=torch.float32)
+        )
         unused = ["pooler", "head", "mask_token"]
     for module in list(vit.modules()):
         for name in unused:
@@ -108,7 +119,9 @@ def describe_vit(config: VisionConfig) -> VisionShape:
             f"model.vision.name: cannot build a ViT from {config.name!r}. Give timm/NAME, or the id or folder of "
             f"a transformers model. ({str(error).splitlines()[0]})"
         ) from error
-    return VisionShape(**found | {"resolution": config.resolution or found["resolution"], "pool": config.pool or 1})
+    return VisionShape(
+        **found | {"resolution": config.resolution or found["resolution"], "pool": config.pool or 1}
+    )
 
 
 def _describe_timm(config: VisionConfig) -> dict[str, Any]:

@@ -25,7 +25,9 @@ Examples = Callable[[int], list[Example]]
 Answer = tuple[Example, Decoded | Exception]
 
 
-def predictions(trainer: L.Trainer, name: str, examples: Examples | None = None, limit: int | None = None) -> list[Prediction]:
+def predictions(
+    trainer: L.Trainer, name: str, examples: Examples | None = None, limit: int | None = None
+) -> list[Prediction]:
     """For an evaluation task, in row order, on every rank. `examples` can stand in for the task's own."""
     task = Mixture.of(trainer).eval[name]
     examples = examples or task.held_out
@@ -37,7 +39,9 @@ def predictions(trainer: L.Trainer, name: str, examples: Examples | None = None,
     return conclude(task, run(trainer, name, examples, partial(answer, task, any_rank=agree), limit))
 
 
-def run(trainer: L.Trainer, name: str, examples: Examples, ask: Callable, limit: int | None = None) -> list[tuple]:
+def run(
+    trainer: L.Trainer, name: str, examples: Examples, ask: Callable, limit: int | None = None
+) -> list[tuple]:
     """Each example with what `ask(net, batch, examples)` gives for it, or with why it could not be read."""
     module = trainer.lightning_module
     assert isinstance(module, PaLIXModule)
@@ -74,13 +78,17 @@ def answer(
         ranked = zip(examples, net.score(batch), strict=True)
         return [Decoded(example.choices[scores.index(max(scores))]) for example, scores in ranked]
     seeds = [keyed("sample", id) for id in batch.ids]
-    return [task.tokenizer.decode(*written) for written in net.generate(batch, task.decoding, seeds, any_rank)]
+    return [
+        task.tokenizer.decode(*written) for written in net.generate(batch, task.decoding, seeds, any_rank)
+    ]
 
 
 def conclude(task: Task, answers: Iterable[Answer]) -> list[Prediction]:
     """One prediction for each id. An example that could not be read gives one too, which counts as wrong."""
     by_id: dict[str, list[Answer]] = defaultdict(list)
-    for example, text in sorted(answers, key=lambda pair: (pair[0].details[ROW], pair[0].id, str(pair[0].prompt))):
+    for example, text in sorted(
+        answers, key=lambda pair: (pair[0].details[ROW], pair[0].id, str(pair[0].prompt))
+    ):
         details = {key: value for key, value in example.details.items() if key != ROW}
         by_id[example.id].append((replace(example, details=details), text))
     return [_conclude(task, group) for group in by_id.values()]
@@ -91,5 +99,7 @@ def _conclude(task: Task, answers: list[Answer]) -> Prediction:
         if isinstance(text, Exception):
             truth = None if example.reference_boxes is None else tuple(example.reference_boxes)
             boxes = None if truth is None else ()
-            return Prediction(example.id, "", tuple(example.references), boxes, truth, example.details, str(text))
+            return Prediction(
+                example.id, "", tuple(example.references), boxes, truth, example.details, str(text)
+            )
     return task.conclude(answers)  # type: ignore[arg-type]

@@ -39,7 +39,9 @@ class Blueprint:
     seed: int = 0
 
     @classmethod
-    def from_config(cls, config: ModelConfig, *, seed: int = 0, init_from: str | Path | None = None) -> Blueprint:
+    def from_config(
+        cls, config: ModelConfig, *, seed: int = 0, init_from: str | Path | None = None
+    ) -> Blueprint:
         shape, tokenizer = _backbone(config)
         architecture = Architecture(
             vision=describe_vit(config.vision),

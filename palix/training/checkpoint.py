@@ -1,11 +1,11 @@
 """The checkpoint format: a folder of JSON and safetensors, which any number of ranks can write or read.
 
-    palix.json              format version, step, architecture, prompts
-    tokenizer.json
-    trained-R.safetensors   rank R's rows of the weights that train, each stored as NAME@FIRST_ROW
-    frozen-R.safetensors    likewise; hard links to the previous checkpoint's, as they never change
-    optimizer-R.safetensors
-    callbacks.pt            plain values, read with `weights_only`
+palix.json              format version, step, architecture, prompts
+tokenizer.json
+trained-R.safetensors   rank R's rows of the weights that train, each stored as NAME@FIRST_ROW
+frozen-R.safetensors    likewise; hard links to the previous checkpoint's, as they never change
+optimizer-R.safetensors
+callbacks.pt            plain values, read with `weights_only`
 """
 
 import json
@@ -41,15 +41,23 @@ class Checkpoint:
     def __init__(self, model: str | Path) -> None:
         """`model` is a checkpoint, or a run folder, which stands for its best checkpoint or else its last."""
         path = Path(model)
-        candidates = [path, *checkpoints_in(path / "checkpoints", "best")[-1:], *checkpoints_in(path / "checkpoints")[-1:]]
+        candidates = [
+            path,
+            *checkpoints_in(path / "checkpoints", "best")[-1:],
+            *checkpoints_in(path / "checkpoints")[-1:],
+        ]
         folder = next((candidate for candidate in candidates if (candidate / MANIFEST).is_file()), None)
         if folder is None:
             problem = "holds no checkpoint" if path.exists() else "does not exist"
-            raise PalixError(f"{path} {problem}. Give a run's folder, or one of the folders in its checkpoints/.")
+            raise PalixError(
+                f"{path} {problem}. Give a run's folder, or one of the folders in its checkpoints/."
+            )
         self.folder = folder
         self.manifest = self.json(MANIFEST)
         if self.manifest.get("format") != FORMAT:
-            raise PalixError(f"{folder} has format {self.manifest.get('format')}, and this palix reads {FORMAT}. Upgrade palix.")
+            raise PalixError(
+                f"{folder} has format {self.manifest.get('format')}, and this palix reads {FORMAT}. Upgrade palix."
+            )
 
     @property
     def step(self) -> int:
@@ -72,7 +80,9 @@ class Checkpoint:
         return name in self._pieces
 
     def tensor(self, name: str) -> Tensor:
-        pieces = [file.get_tensor(key) for _, key, file in sorted(self._pieces[name], key=lambda piece: piece[0])]
+        pieces = [
+            file.get_tensor(key) for _, key, file in sorted(self._pieces[name], key=lambda piece: piece[0])
+        ]
         return torch.cat(pieces) if pieces[1:] else pieces[0]
 
     def merged(self, name: str) -> Tensor:
@@ -120,7 +130,11 @@ def write_checkpoint(
 
     def write_rows() -> None:
         for kind, named in tensors.items():
-            rows = {f"{name}@{first_row(t)}": local(t.detach()).contiguous() for name, t in named.items() if is_first_copy(t)}
+            rows = {
+                f"{name}@{first_row(t)}": local(t.detach()).contiguous()
+                for name, t in named.items()
+                if is_first_copy(t)
+            }
             rows = {key: value for key, value in rows.items() if value.numel()}
             if rows and not (kind == "frozen" and same_frozen):
                 safetensors.torch.save_file(rows, file := draft / f"{kind}-{rank():05}.safetensors")

@@ -102,7 +102,9 @@ class PaLIXModule(L.LightningModule):
         if not self.net.vision.frozen:
             return None
         shape = replace(self.blueprint.architecture.vision, resolution=0)
-        state = xxhash.xxh3_128(repr((shape, self.trainer.precision, self.device.type, torch.__version__)).encode())
+        state = xxhash.xxh3_128(
+            repr((shape, self.trainer.precision, self.device.type, torch.__version__)).encode()
+        )
         for tensor in self.net.vision.state_dict().values():
             state.update(sharding.local(tensor).cpu().contiguous().numpy())
         return xxhash.xxh3_128_hexdigest("".join(gather(state.hexdigest())).encode())
@@ -148,7 +150,10 @@ class PaLIXModule(L.LightningModule):
         """Lightning would do it after `training_step`, and lose the earlier micro-batches."""
 
     def configure_gradient_clipping(
-        self, optimizer: torch.optim.Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
     ) -> None:
         gradients = [weight.grad for weight in self.net.parameters() if weight.grad is not None]
         self.gradient_norm = sharding.whole(torch.nn.utils.get_total_norm(gradients, foreach=True))
@@ -184,7 +189,9 @@ class PaLIXModule(L.LightningModule):
         """Logs values that all ranks agree on, under the number of steps done, for callbacks and loggers alike."""
         if self.trainer.sanity_checking:
             return
-        self.trainer.callback_metrics.update({name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()})
+        self.trainer.callback_metrics.update(
+            {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+        )
         for logger in self.trainer.loggers:
             logger.log_metrics(dict(values), self.global_step)
 

@@ -29,7 +29,9 @@ class Monitor(L.Callback):
     def on_train_start(self, trainer: L.Trainer, module: PaLIXModule) -> None:  # type: ignore[override]
         self.throughput, self.shown = Throughput(), 0
         self.workload = Workload.of(module.net, module.blueprint.architecture)
-        device = known_device(torch.cuda.get_device_name(module.device)) if module.device.type == "cuda" else None
+        device = (
+            known_device(torch.cuda.get_device_name(module.device)) if module.device.type == "cuda" else None
+        )
         self.peak_flops = device.flops * trainer.world_size if device else None
 
     def on_train_batch_start(self, *_: Any) -> None:
@@ -39,7 +41,9 @@ class Monitor(L.Callback):
         if hasattr(self, "throughput"):
             self.throughput.lap()
 
-    def on_train_batch_end(self, trainer: L.Trainer, module: PaLIXModule, _: Any, step: Step, __: int) -> None:  # type: ignore[override]
+    def on_train_batch_end(
+        self, trainer: L.Trainer, module: PaLIXModule, _: Any, step: Step, __: int
+    ) -> None:  # type: ignore[override]
         for batch in step.batches:
             self.throughput.counts.update(
                 examples=len(batch.lengths),
@@ -55,7 +59,9 @@ class Monitor(L.Callback):
             module.record({f"train/{name}": value for name, value in self._values(trainer, module).items()})
 
     def _values(self, trainer: L.Trainer, module: PaLIXModule) -> dict[str, float]:
-        losses, counts, memory = zip(*gather((module.step_losses, self.throughput.counts, peak_memory(module.device))), strict=True)
+        losses, counts, memory = zip(
+            *gather((module.step_losses, self.throughput.counts, peak_memory(module.device))), strict=True
+        )
         loss, audit = Losses.merge(losses), Mixture.of(trainer).audit
         self.throughput.counts = sum(counts, Counter())
         return {

@@ -25,7 +25,9 @@ class Optimizer:
     betas: tuple[float, float] = (0.9, 0.98)
 
     def __post_init__(self) -> None:
-        if min(self.lr, self.warmup_steps, self.weight_decay) < 0 or not all(0 <= beta < 1 for beta in self.betas):
+        if min(self.lr, self.warmup_steps, self.weight_decay) < 0 or not all(
+            0 <= beta < 1 for beta in self.betas
+        ):
             raise ValueError("lr, warmup_steps and weight_decay are 0 or more, and betas from 0 to under 1")
 
     def factor(self, step: int, progress: float) -> float:
@@ -44,7 +46,9 @@ class Optimizer:
         for name, parameter in net.named_parameters():
             if parameter.requires_grad:
                 lr = parts.get(part_of(name), Part()).lr
-                members[self.lr if lr is None else lr, self.weight_decay * (parameter.ndim > 1)].append(parameter)
+                members[self.lr if lr is None else lr, self.weight_decay * (parameter.ndim > 1)].append(
+                    parameter
+                )
         if not members:
             raise PalixError("parts: everything is frozen, so there is nothing to train.")
         groups = [

@@ -42,14 +42,23 @@ def part_of(name: str) -> PartName:
 def add_adapters(backbone: nn.Module, lora: Lora) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
-    linears = {name.rpartition(".")[2] for name, module in backbone.named_modules() if isinstance(module, nn.Linear)}
-    inject_adapter_in_model(LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=sorted(linears)), backbone)
+    linears = {
+        name.rpartition(".")[2] for name, module in backbone.named_modules() if isinstance(module, nn.Linear)
+    }
+    inject_adapter_in_model(
+        LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=sorted(linears)), backbone
+    )
 
 
 def freeze(net: nn.Module, parts: Mapping[PartName, Part], lora: Lora | None) -> None:
     for name, parameter in net.named_parameters():
         part = part_of(name)
-        adapted = lora is not None and name.startswith("backbone.") and part != "new_tokens" and ".lora_" not in name
+        adapted = (
+            lora is not None
+            and name.startswith("backbone.")
+            and part != "new_tokens"
+            and ".lora_" not in name
+        )
         parameter.requires_grad_(not (adapted or parts.get(part, Part()).frozen))
 
 

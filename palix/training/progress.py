@@ -45,7 +45,11 @@ class Progress(ProgressBar):
         if "train/loss" in logged:
             status += f"  loss {logged['train/loss']:.3f}  {logged['train/targets_per_s']:.0f} targets/s"
         self.bars.update(self.training, description=status, completed=module.progress())
-        if self.shown and not console.is_terminal and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
+        if (
+            self.shown
+            and not console.is_terminal
+            and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES
+        ):
             self.last_line = time.monotonic()
             say(f"{module.progress():4.0%}  {status}")
 

@@ -25,11 +25,17 @@ class Interrupted(SystemExit):
     """Ends the process with 128 plus the signal's number, as a shell reports a killed one."""
 
 
-def save(trainer: L.Trainer, module: PaLIXModule, folder: Path, *, resumable: bool = True, **notes: Any) -> None:
+def save(
+    trainer: L.Trainer, module: PaLIXModule, folder: Path, *, resumable: bool = True, **notes: Any
+) -> None:
     """Writes a checkpoint beside the run's others. Every rank must call it."""
     mixture, net = Mixture.of(trainer), module.net
     state = {stored_name(name): tensor for name, tensor in net.state_dict(keep_vars=True).items()}
-    trained = {name: tensor for name, tensor in state.items() if tensor.requires_grad or not isinstance(tensor, torch.nn.Parameter)}
+    trained = {
+        name: tensor
+        for name, tensor in state.items()
+        if tensor.requires_grad or not isinstance(tensor, torch.nn.Parameter)
+    }
     moments: dict[str, Tensor] = {}
     callbacks: dict[str, Any] = {}
     if resumable:
@@ -48,7 +54,11 @@ def save(trainer: L.Trainer, module: PaLIXModule, folder: Path, *, resumable: bo
         folder,
         manifest={"step": trainer.global_step, **blueprint.manifest(), "lora": lora, **notes},
         tokenizer=blueprint.tokenizer.state(),
-        tensors={"trained": trained, "frozen": {n: t for n, t in state.items() if n not in trained}, "optimizer": moments},
+        tensors={
+            "trained": trained,
+            "frozen": {n: t for n, t in state.items() if n not in trained},
+            "optimizer": moments,
+        },
         callbacks=callbacks,
         same_frozen=earlier if earlier and gather(earlier.is_dir())[0] else None,
     )
@@ -70,14 +80,16 @@ class Saving:
 class Checkpoints(L.Callback):
     """Saves on schedule, at the end, and on SIGTERM or Ctrl-C, always between two steps."""
 
-    def __init__(self, folder: str | Path, when: Saving = Saving()) -> None:  # noqa: B008
+    def __init__(self, folder: str | Path, when: Saving = Saving()) -> None:
         self.folder, self.when = Path(folder), when
         self.signal = 0
 
     def on_train_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         self.saved_step, self.saved_time = trainer.global_step, time.monotonic()
         # Lightning's own handler talks to the other ranks, and hangs when only one was signalled.
-        self.handlers = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
+        self.handlers = {
+            number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)
+        }
 
     def on_train_batch_start(self, trainer: L.Trainer, module: PaLIXModule, *_: Any) -> None:  # type: ignore[override]
         """Not at a step's end: by now the step's validation is logged too."""

@@ -18,7 +18,9 @@ from palix.training.ranks import rank
 
 
 def blocks(net: nn.Module) -> list[nn.Module]:
-    vision = [block for module in net.modules() if isinstance(module, VisionEncoder) for block in module.blocks]
+    vision = [
+        block for module in net.modules() if isinstance(module, VisionEncoder) for block in module.blocks
+    ]
     return vision + [module for module in net.modules() if isinstance(module, Block)]
 
 

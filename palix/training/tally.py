@@ -30,7 +30,9 @@ class Losses:
     @staticmethod
     def merge(parts: Sequence["Losses"]) -> "Losses":
         tokens = sum((part.tokens for part in parts), Counter())
-        return Losses({task: sum(part.sums.get(task, 0.0) for part in parts) for task in sorted(tokens)}, tokens)
+        return Losses(
+            {task: sum(part.sums.get(task, 0.0) for part in parts) for task in sorted(tokens)}, tokens
+        )
 
     @property
     def mean(self) -> float:
@@ -72,4 +74,6 @@ def peak_memory(device: torch.device) -> float:
         return float("nan")
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )

@@ -45,7 +45,9 @@ class Item:
         return Box(self.name, (self.column * CELL, self.row * CELL, (right + 1) * CELL, (bottom + 1) * CELL))
 
 
-def place(rng: random.Random, placed: Sequence[Item], name: str, colour: str | None = None, size: int = 2) -> list[Item]:
+def place(
+    rng: random.Random, placed: Sequence[Item], name: str, colour: str | None = None, size: int = 2
+) -> list[Item]:
     """The items with one more at a free place, if one is found."""
     taken = {cell for item in placed for cell in item.cells}
     for _ in range(20):
@@ -79,5 +81,7 @@ def _stencil(name: str, side: int) -> Image.Image:
     else:
         font = ImageFont.load_default(CELL + 2)
         for index, letter in enumerate(name):
-            pen.text(((index + 0.5) * CELL, CELL / 2), letter, fill=255, font=font, anchor="mm", stroke_width=1)
+            pen.text(
+                ((index + 0.5) * CELL, CELL / 2), letter, fill=255, font=font, anchor="mm", stroke_width=1
+            )
     return stencil

@@ -11,7 +11,11 @@ from palix.data.sources import Row, Source
 
 LANGUAGES = {
     "de": ("{shape} in {colour}", " und ", "Kreis Quadrat Dreieck Kreuz Rot Grün Blau Gelb Lila Weiß"),
-    "es": ("{shape} en {colour}", " y ", "círculo cuadrado triángulo cruz rojo verde azul amarillo morado blanco"),
+    "es": (
+        "{shape} en {colour}",
+        " y ",
+        "círculo cuadrado triángulo cruz rojo verde azul amarillo morado blanco",
+    ),
     "zh": ("{colour}{shape}", "和", "圆 方 角 叉 红 绿 蓝 黄 紫 白"),
 }
 NAMES = ("dax", "wug", "blick", "fep", "zup", "toma", "kiki", "lorp", "mib", "norg", "pell", "sarn")
@@ -42,7 +46,9 @@ class Generated(Source):
         return {"id": f"{self.split}-{index}", "episode": str(index // 16)}
 
     def _column(self, name: str) -> Sequence[Any]:
-        return [self.keys(i)[name] for i in range(self.size)] if name in self.keys(0) else super()._column(name)
+        return (
+            [self.keys(i)[name] for i in range(self.size)] if name in self.keys(0) else super()._column(name)
+        )
 
     @abstractmethod
     def row(self, index: int, rng: random.Random) -> dict[str, Any]: ...
@@ -59,7 +65,10 @@ class Scenes(Generated):
             items = place(rng, items, rng.choice(SHAPES), colour, rng.choice((2, 2, 3)))
         for word in rng.sample(WORDS, rng.randint(1, 2)):
             items = place(rng, items, word)
-        shapes, words = sorted(item for item in items if item.colour), sorted(item for item in items if not item.colour)
+        shapes, words = (
+            sorted(item for item in items if item.colour),
+            sorted(item for item in items if not item.colour),
+        )
         if not shapes or not words:
             return self.row(index, rng)
         question, answer, choices = rng.choice(_questions(shapes, words))
@@ -82,14 +91,20 @@ def _questions(shapes: list[Item], words: list[Item]) -> list[tuple[str, str | N
         ("How many shapes are there?", str(len(shapes)), "123"),
         ("What is the first word?", words[0].name, WORDS),
         *((f"What shape is {item.colour}?", item.name, SHAPES) for item in shapes),
-        *((f"What colour is the {item.name}?", item.colour, list(COLOURS)) for item in shapes if names.count(item.name) == 1),
+        *(
+            (f"What colour is the {item.name}?", item.colour, list(COLOURS))
+            for item in shapes
+            if names.count(item.name) == 1
+        ),
     ]
 
 
 def _translate(shapes: list[Item], lang: str) -> str:
     pattern, conjunction, glossary = LANGUAGES[lang]
     word = dict(zip((*SHAPES, *COLOURS), glossary.split(), strict=True))
-    return conjunction.join(pattern.format(shape=word[item.name], colour=word[item.colour or ""]) for item in shapes)
+    return conjunction.join(
+        pattern.format(shape=word[item.name], colour=word[item.colour or ""]) for item in shapes
+    )
 
 
 class Names(Generated):
@@ -99,7 +114,12 @@ class Names(Generated):
         episode = self.generator("episode", self.keys(index)["episode"])
         colour, name = episode.sample(list(COLOURS), 2)[index % 2], episode.sample(NAMES, 2)[index % 2]
         item = Item(rng.randrange(GRID - 3), rng.randrange(GRID - 3), rng.choice(SHAPES), colour, 4)
-        return {"image": draw([item], BACKGROUNDS[0]), "caption": [name], "question": "What is it called?", "answer": name}
+        return {
+            "image": draw([item], BACKGROUNDS[0]),
+            "caption": [name],
+            "question": "What is it called?",
+            "answer": name,
+        }
 
 
 class Clips(Generated):
@@ -111,7 +131,9 @@ class Clips(Generated):
         row, column = (rng.randrange(GRID - 1 - 3 * abs(step)) + 3 * (step < 0) for step in (down, right))
         background = rng.choice(BACKGROUNDS)
         return {
-            "video": [draw([Item(row + t * down, column + t * right, shape, colour)], background) for t in range(4)],
+            "video": [
+                draw([Item(row + t * down, column + t * right, shape, colour)], background) for t in range(4)
+            ],
             "caption": [f"a {colour} {shape} moves {direction}"],
             "question": "Which way does it move?",
             "answer": direction,
@@ -125,8 +147,12 @@ class Pages(Generated):
         icon = Item(0, rng.randrange(GRID - 1), rng.choice(SHAPES), rng.choice(list(COLOURS)))
         rows = sorted(rng.sample(range(2, GRID), rng.randint(1, 2)))
         firsts = rng.sample(range(0, len(WORDS), 2), len(rows))
-        entries = [[Item(row, 0, WORDS[n]), Item(row, 3, WORDS[n + 1])] for row, n in zip(rows, firsts, strict=True)]
-        lines = [{"children": [{"text": word.name, "box": word.box.box} for word in entry]} for entry in entries]
+        entries = [
+            [Item(row, 0, WORDS[n]), Item(row, 3, WORDS[n + 1])] for row, n in zip(rows, firsts, strict=True)
+        ]
+        lines = [
+            {"children": [{"text": word.name, "box": word.box.box} for word in entry]} for entry in entries
+        ]
         picture = {"src": icon.name, "alt": icon.colour, "box": icon.box.box}
         return {
             "image": draw([icon, *(word for entry in entries for word in entry)], rng.choice(BACKGROUNDS)),
