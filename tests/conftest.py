@@ -18,3 +18,37 @@ def data_dir(request):
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real data: set PALIX_DATA or --data-dir")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_feature_cache(tmp_path_factory):
+    os.environ["PALIX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """The tiny model's blueprint."""
+    from palix import recipe
+    from palix.experiment import Experiment
+
+    return Experiment.of(recipe.load("stage1.yaml", ["data.train=null", "data.eval=null"])).blueprint()
+
+
+@pytest.fixture
+def plain_trainer(tmp_path):
+    """Makes quiet Lightning trainers that know nothing of palix."""
+    import lightning as L
+
+    def make(**options):
+        quiet = {
+            "accelerator": "cpu",
+            "default_root_dir": tmp_path,
+            "logger": False,
+            "enable_checkpointing": False,
+            "enable_progress_bar": False,
+            "enable_model_summary": False,
+            "num_sanity_val_steps": 0,
+        }
+        return L.Trainer(**quiet | options)
+
+    return make

@@ -1,0 +1,11 @@
+# Captions. For your own, set the source of both tasks to a file with the columns image and caption.
+extends: base.yaml
+data:
+  train:
+    demo:
+      _target_: palix.datamodules.Captioning
+      source: {_target_: palix.data.demo.Scenes}
+  eval:
+    demo:
+      _target_: palix.datamodules.Captioning
+      source: {_target_: palix.data.demo.Scenes, split: eval, size: 128}
