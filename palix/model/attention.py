@@ -18,6 +18,9 @@ from palix.model.ragged import Rectangles, group_by_size
 MAX_SCORES = 2**23
 """Larger score matrices are computed in blocks of queries, so memory is linear in length."""
 
+WORTH_COMPILING = 2**24
+"""Multiplications below which float32 is done before the CPU has compiled a bfloat16 kernel."""
+
 
 @dataclass
 class Memory:
@@ -93,8 +96,11 @@ def _attend_block(
         bias = positions if bias is None else positions + bias
     if query.is_cpu and torch.is_grad_enabled():
         # The CPU's fused kernel has a slow backward pass, and none at all for a bias.
-        scores = query @ key.mT
-        return F.dropout((scores if bias is None else scores.add_(bias)).softmax(-1), dropout) @ value
+        dtype = query.dtype if query.numel() * key.shape[2] > WORTH_COMPILING else torch.float32
+        with torch.autocast("cpu", enabled=False):
+            scores = query.to(dtype) @ key.to(dtype).mT
+            weights = (scores if bias is None else scores.add_(bias)).softmax(-1)
+            return (F.dropout(weights, dropout) @ value.to(dtype)).to(query.dtype)
     return F.scaled_dot_product_attention(query, key, value, bias, dropout_p=dropout, scale=1.0)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from palix.model.attention import CrossAttention, CrossCache, Memory, PositionBias, SelfAttention, SelfCache
 from palix.model.config import BackboneShape
+from palix.model.ragged import with_spare_rows
 from palix.model.vocabulary import Vocabulary, compute_dtype
 from palix.records import PAD
 
@@ -96,7 +97,8 @@ class Backbone(nn.Module):
 
     def encode(self, embeddings: Tensor, lengths: Sequence[int], emphasis: Tensor | None = None) -> Memory:
         context = (SelfAttention(lengths, self.encoder.positions),)
-        return Memory(self.encoder(embeddings, [context] * self.shape.encoder_layers), lengths, emphasis)
+        states = self.encoder(with_spare_rows(embeddings), [context] * self.shape.encoder_layers)
+        return Memory(states[: len(embeddings)], lengths, emphasis)
 
     def decode(self, memory: Memory, targets: Tensor, target_lengths: Sequence[Sequence[int]]) -> Tensor:
         """The state from which each target token is predicted, given those before it."""
@@ -105,7 +107,8 @@ class Backbone(nn.Module):
         inputs[torch.tensor([0, *lengths[:-1]]).cumsum(0)] = PAD
         context = (
             SelfAttention(lengths, self.decoder.positions),
-            memory.states,
+            with_spare_rows(memory.states),
             CrossAttention([sum(example) for example in target_lengths], memory),
         )
-        return self.decoder(self.vocabulary.embed(inputs), [context] * self.shape.decoder_layers)
+        embeddings = with_spare_rows(self.vocabulary.embed(inputs))
+        return self.decoder(embeddings, [context] * self.shape.decoder_layers)[: len(targets)]

@@ -5,10 +5,22 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 KERNEL_COST = 8192
 """Attention scores per head that take about as long as one more round of kernel calls."""
+
+
+def rounded(tokens: int) -> int:
+    """The rows of a flat tensor with this many tokens. The CPU compiles a bfloat16 kernel for each new
+    shape, so a few spare rows at the end, which keep shapes few, save more than they cost."""
+    unit = min(64, 2 ** max(0, tokens.bit_length() - 4))
+    return -(-tokens // unit) * unit
+
+
+def with_spare_rows(flat: Tensor) -> Tensor:
+    return F.pad(flat, (0, 0, 0, rounded(len(flat)) - len(flat)))
 
 
 def group_by_size(queries: Sequence[int], keys: Sequence[int]) -> list[list[int]]:
@@ -27,7 +39,7 @@ def group_by_size(queries: Sequence[int], keys: Sequence[int]) -> list[list[int]
 
 
 class Rectangles:
-    """Moves tokens between one flat tensor and a padded (sequences, length, ...) tensor per group."""
+    """Moves tokens between a flat tensor with spare rows and a (sequences, length, ...) tensor per group."""
 
     def __init__(self, lengths: Sequence[int], groups: Sequence[Sequence[int]], device: torch.device) -> None:
         sizes = np.asarray(lengths)
@@ -43,16 +55,17 @@ class Rectangles:
             ]
         )
         is_real = np.concatenate([real.ravel() for real in reals])
-        places = np.empty(sizes.sum(), dtype=np.int64)
+        places = np.zeros(rounded(sum(lengths)), dtype=np.int64)
         places[sources[is_real]] = np.flatnonzero(is_real)
         self._in_order = np.array_equal(sources, np.arange(len(places)))
-        self._sources, self._places, self._gaps = (
-            torch.from_numpy(indices).to(device) for indices in (sources, places, np.flatnonzero(~is_real))
+        gaps, spare = np.flatnonzero(~is_real), np.arange(sum(lengths), len(places))
+        self._sources, self._places, self._gaps, self._spare = (
+            torch.from_numpy(indices).to(device) for indices in (sources, places, gaps, spare)
         )
 
     def pad(self, flat: Tensor) -> list[Tensor]:
         """Padded places hold arbitrary tokens: mask them, so that no gradient reaches them."""
-        rows = flat if self._in_order else _Move.apply(flat, self._sources, self._places, None)
+        rows = flat if self._in_order else _Move.apply(flat, self._sources, self._places, self._spare)
         blocks = rows.split([count * length for count, length in self.shapes]) if self.shapes[1:] else [rows]
         return [block.unflatten(0, shape) for block, shape in zip(blocks, self.shapes, strict=True)]
 
@@ -66,13 +79,10 @@ class _Move(torch.autograd.Function):
     """A gather whose gradient is the opposite gather, which is several times faster than a scatter."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, gaps: Tensor | None) -> Tensor:
+    def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, gaps: Tensor) -> Tensor:
         ctx.back, ctx.gaps = back, gaps
         return rows.index_select(0, there)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        gradient = gradient.index_select(0, ctx.back)
-        if ctx.gaps is not None:
-            gradient.index_fill_(0, ctx.gaps, 0)
-        return gradient, None, None, None
+        return gradient.index_select(0, ctx.back).index_fill_(0, ctx.gaps, 0), None, None, None
