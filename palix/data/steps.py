@@ -133,6 +133,7 @@ class EvaluationSteps(Dataset[Step]):
         except PalixError as error:
             step.error = f"data.eval.{self.name}: {error}"
             return step
+        step.notes = [(self.name, note) for _, encoded in readable for note in encoded.notes]
         reweight = not self.task.shots or self.task.shots.reweight
         for group in divide([encoded for _, encoded in readable], self.token_budget):
             step.batches.append(
