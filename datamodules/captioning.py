@@ -19,6 +19,11 @@ class Captioning(Task):
     targets_per_image: int = 5
     """How many of an image's captions share its one pass through the encoder."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.targets_per_image < 1:
+            raise ValueError("targets_per_image is 1 or more")
+
     def example(self, row: Row, rng: random.Random) -> Example:
         return self.describe(row, row.texts("caption"), rng)
 

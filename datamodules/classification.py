@@ -19,7 +19,8 @@ class Classification(Labelled):
     decoding: Decoding = Decoding(max_tokens=32)
 
     def example(self, row: Row, rng: random.Random) -> Example:
-        labels = self.present(row) if row.get("label") in ([], ()) else row.texts("label")
+        # An empty list says that no class fits, as in ImageNet-ReaL; a blank cell is a mistake.
+        labels = row.texts("label", required=row.get("label") not in ([], ()))
         return Example(
             images=self.pictures(row),
             prompt=self.ask(row),

@@ -11,9 +11,6 @@ from palix.records import Example
 
 
 class Counting(Labelled, VQA):
-    needs = ("image",)
-    truth = ()
-    prompt_fields = ("question",)
     use = None
 
     metrics: Sequence[str] = ("counting_accuracy",)
@@ -21,8 +18,10 @@ class Counting(Labelled, VQA):
     """Ask how many there are of a label, which half of the time is one that the image has."""
 
     def required_columns(self, *, labelled: bool) -> list[str]:
-        own = ["boxes"] if self.from_boxes else ["question", *["answer"] * labelled]
-        return super().required_columns(labelled=labelled) + own
+        if not self.from_boxes:
+            return super().required_columns(labelled=labelled)
+        needed = super().required_columns(labelled=False)
+        return [*(name for name in needed if name != "question"), "boxes"]
 
     def example(self, row: Row, rng: random.Random) -> Example:
         if self.from_boxes:

@@ -3,16 +3,18 @@
 import math
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
 from palix.data.boxes import corners_of, jittered, locations_of, without_duplicates
 from palix.data.images import image_size
 from palix.data.labels import Labelled
+from palix.data.pictures import one_image
 from palix.data.prompts import DETECT
 from palix.data.rows import Row
 from palix.errors import BadRow
-from palix.records import Box, Clip, Decoding, Example, Given, Prediction, Spare, Text, Token
+from palix.records import Box, Decoding, Example, Given, Prediction, Spare, Text, Token
 from palix.tokenizer import Decoded
 
 NOISE = Token("noise")
@@ -29,11 +31,16 @@ class Detection(Labelled):
     drop_labels: float = 0.1
     """The chance that a label which is present goes unasked, so that the model learns to heed the prompt."""
     noise: float = 0.3
-    """Wrong boxes per real one. The model learns to call them noise, which makes its confidence mean something."""
+    """Wrong boxes per real one. Learning to call them noise makes the model's confidence mean something."""
     order: Literal["reading", "random"] = "reading"
     evaluation: Literal["generate", "rank", "detect", "loss"] = "detect"
     metrics: Sequence[str] = ("map", "ap50")
     decoding: Decoding = Decoding(max_tokens=384)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_labels < 1:
+            raise ValueError("max_labels is 1 or more")
 
     def example(self, row: Row, rng: random.Random) -> Example:
         present = [
@@ -43,7 +50,8 @@ class Detection(Labelled):
         asked = rng.sample(present, min(len(present), self.max_labels))
         # Half of the prompts are as full as evaluation's.
         room = min(len(absent), self.max_labels - len(asked))
-        asked += rng.sample(absent, room if rng.random() < 0.5 else rng.randint(min(room, not asked), room))
+        fewest = 0 if asked else min(room, 1)
+        asked += rng.sample(absent, room if rng.random() < 0.5 else rng.randint(fewest, room))
         rng.shuffle(asked)
         return self.ask_for(row, asked or self.names[: self.max_labels], rng, self.noise)
 
@@ -52,10 +60,7 @@ class Detection(Labelled):
         return [self.ask_for(row, self.names[start : start + self.max_labels], rng, 0.0) for start in starts]
 
     def ask_for(self, row: Row, labels: list[str], rng: random.Random, noise: float) -> Example:
-        picture, *others = self.pictures(row)
-        if others or isinstance(picture, Clip):
-            raise BadRow("detection needs one image, not a video or several")
-        size, truth = image_size(picture), row.boxes()
+        size, truth = image_size(one_image(row, "detection")), self.true_boxes(row)
         asked = [box for box in truth if box.label in labels and not box.crowd]
         objects = [(box.label, locations) for box in asked if (locations := locations_of(box.box, size))]
         objects.sort(key=lambda pair: [location.index for location in pair[1]])
@@ -68,7 +73,7 @@ class Detection(Labelled):
             if rng.random() < noise and (wrong := jittered(place, real, rng)):
                 target.insert(place + rng.randrange(2), Spare([Given(wrong), NOISE], worth=-1))
         return Example(
-            images=[picture],
+            images=self.pictures(row),
             prompt=self.ask(row, labels=" and ".join(labels)),
             targets=[target],
             reference_boxes=truth,
@@ -77,10 +82,21 @@ class Detection(Labelled):
             notes=["empty box dropped"] * (len(asked) - len(objects)),
         )
 
+    def true_boxes(self, row: Row) -> list[Box]:
+        """Without those of labels that are never asked for, which would count as missed."""
+        names = set(self.names)
+        return [box for box in row.boxes() if box.label in names]
+
+    def unread(self, index: int) -> Example:
+        example = super().unread(index)
+        with suppress(BadRow):
+            return replace(example, references=(), reference_boxes=self.true_boxes(self.rows[index]))
+        return replace(example, reference_boxes=())
+
     def parse(self, text: Decoded) -> tuple[list[Box], int]:
         """Boxes, in shares of the image's sides, and the number of stretches of text that were not a box.
 
-        A box's score is the probability of all its tokens: that the list goes on, and that the label is this.
+        A box's score is the probability of all its tokens: that the list goes on, and with this label.
         """
         boxes, malformed = [], 0
         locations: list[int] = []
@@ -104,13 +120,12 @@ class Detection(Labelled):
             asked = [box for box in boxes if box.label in example.choices]
             found += asked
             malformed += failures + len(boxes) - len(asked)
+        example = answers[0][0]
         width, height = example.details["size"]
-        in_pixels = [
-            replace(
-                box, box=(box.box[0] * width, box.box[1] * height, box.box[2] * width, box.box[3] * height)
-            )
-            for box in without_duplicates(found)
-        ]
+        in_pixels = []
+        for box in without_duplicates(found):
+            x0, y0, x1, y1 = box.box
+            in_pixels.append(replace(box, box=(x0 * width, y0 * height, x1 * width, y1 * height)))
         return Prediction(
             example.id,
             " ".join(text for _, text in answers if text),

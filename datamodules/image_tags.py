@@ -14,6 +14,7 @@ from palix.records import Example, Spare, Text, Token
 class ImageTags(Labelled):
     """For a recipe with `trains: vision`. Rows need a `label`, or `ocr` or `words`."""
 
+    frames: int = 1
     evaluation: Literal["generate", "rank", "detect", "loss"] = "loss"
     metrics: Sequence[str] = ()
 

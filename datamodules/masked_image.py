@@ -4,8 +4,6 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from PIL import ImageDraw
-
 from palix.data.image_tokens import PatchCodebook
 from palix.data.pictures import decode
 from palix.data.rows import Row
@@ -33,12 +31,15 @@ class MaskedImage(Task):
             raise PalixError(
                 f"The image tokenizer has {coder.codes} codes. Set model.image_codes to at least that."
             )
-        if isinstance(coder, PatchCodebook):
-            if coder.source is None and not training:
+        if isinstance(coder, PatchCodebook) and coder.centres is None:
+            if coder.source is not None:
+                coder.fit(self.open(coder.source))
+            elif rows := self.rows if training else self.training_rows:
+                coder.fit(rows)
+            else:
                 raise PalixError(
                     "Set image_tokenizer.source to the training images, so that codes mean the same."
                 )
-            coder.fit(self.rows, self.columns)
 
     def example(self, row: Row, rng: random.Random) -> Example:
         image = decode(self.pictures(row)[0])[0].copy()
@@ -49,13 +50,8 @@ class MaskedImage(Task):
         top, left = rng.randint(0, rows - height), rng.randint(0, columns - width)
 
         x, y = image.width / columns, image.height / rows
-        corners = (
-            left * x,
-            top * y,
-            max(left * x, (left + width) * x - 1),
-            max(top * y, (top + height) * y - 1),
-        )
-        ImageDraw.Draw(image).rectangle(corners, fill="grey")
+        hole = (round(left * x), round(top * y), round((left + width) * x), round((top + height) * y))
+        image.paste("grey", hole)
         hidden = [Token("code", int(code)) for code in codes[top : top + height, left : left + width].flat]
         references = [" ".join(map(self.tokenizer.render, hidden))]
         return Example(images=[image], prompt=self.ask(row), targets=[hidden], references=references)

@@ -23,6 +23,10 @@ class MultilingualCaptioning(Captioning):
     languages: Sequence[str] = ()
     """Use only these."""
 
+    def required_columns(self, *, labelled: bool) -> list[str]:
+        translated = any(re.fullmatch(f"translations|{LANGUAGE_COLUMN}", name) for name in self.rows.names)
+        return super().required_columns(labelled=labelled and not translated)
+
     def example(self, row: Row, rng: random.Random) -> Example:
         lang, captions = rng.choice(list(self.captions(row).items()))
         return self.describe(row.changed(lang=lang), captions, rng)
@@ -31,7 +35,7 @@ class MultilingualCaptioning(Captioning):
         queries = []
         for lang, captions in self.captions(row).items():
             example = self.describe(row.changed(lang=lang), captions, rng)
-            queries.append(replace(example, id=f"{self.rows.id(row.index)}/{lang}", details={"lang": lang}))
+            queries.append(replace(example, id=f"{row.id}/{lang}", details={"lang": lang}))
         return queries
 
     def captions(self, row: Row) -> dict[str, list[str]]:

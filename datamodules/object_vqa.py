@@ -18,6 +18,11 @@ class ObjectVQA(Labelled):
     max_objects: int = 4
     """The most that one question names."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_objects < 2:
+            raise ValueError("max_objects is 2 or more")
+
     def required_columns(self, *, labelled: bool) -> list[str]:
         column = next((name for name in ("labels", "label") if self.rows.has(name)), "boxes")
         return [*super().required_columns(labelled=labelled), column]

@@ -30,6 +30,11 @@ class ScreenshotParsing(Task):
     metrics: Sequence[str] = ("cer",)
     decoding: Decoding = Decoding(max_tokens=512)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.augment:
+            raise ValueError("augment would move a screenshot's pixels away from its tree")
+
     def example(self, row: Row, rng: random.Random) -> Example:
         image = decode(self.pictures(row)[0])[0].copy()
         try:
@@ -91,6 +96,8 @@ def hidden_words(words: list[Corners], share: float, rng: random.Random) -> list
     """This share of the words, in runs of up to three."""
     wanted, runs, start = round(share * len(words)), [], 0
     while start < len(words):
-        runs.append(words[start : (start := start + rng.randint(1, max(1, min(3, wanted // 2))))])
+        size = rng.randint(1, max(1, min(3, wanted // 2)))
+        runs.append(words[start : start + size])
+        start += size
     rng.shuffle(runs)
     return [word for run in runs for word in run][:wanted]

@@ -39,6 +39,11 @@ class SpanCorruption(Task):
     """A longer text gives a random window of this many tokens."""
     decoding: Decoding = Decoding(max_tokens=512)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.length < 2:
+            raise ValueError("length is 2 or more")
+
     def example(self, row: Row, rng: random.Random) -> Example:
         ids = self.tokenizer.encode(row.text("text"))
         if len(ids) < 2:
@@ -67,7 +72,8 @@ def hidden_spans(length: int, denoiser: Denoiser, rng: random.Random) -> list[tu
     gaps = _partition(length - hidden + 2, count + 1, rng)
     spans, position = [], -1
     for gap, size in zip(gaps, _partition(hidden, count, rng), strict=False):
-        spans.append((position + gap, position := position + gap + size))
+        spans.append((position + gap, position + gap + size))
+        position += gap + size
     return spans
 
 

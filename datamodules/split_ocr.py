@@ -2,10 +2,13 @@
 
 import random
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from palix.data.rows import Row
 from palix.data.task import Task
 from palix.data.words import words_of
+from palix.errors import BadRow
 from palix.records import Decoding, Example, Spare
 
 
@@ -22,16 +25,21 @@ class SplitOCR(Task):
 
     def required_columns(self, *, labelled: bool) -> list[str]:
         column = "words" if self.rows.has("words") else "ocr"
-        return super().required_columns(labelled=labelled) + [column] * labelled
+        return super().required_columns(labelled=labelled) + ([column] if labelled else [])
 
     def example(self, row: Row, rng: random.Random) -> Example:
         words = words_of(row)
-        return self.read(
-            row, words, rng.randrange(len(words)) if words and rng.random() >= self.from_start else 0
-        )
+        start = rng.randrange(len(words)) if words and rng.random() >= self.from_start else 0
+        return self.read(row, words, start)
 
     def queries(self, row: Row, rng: random.Random) -> list[Example]:
         return [self.read(row, words_of(row), 0)]
+
+    def unread(self, index: int) -> Example:
+        example = super().unread(index)
+        with suppress(BadRow):
+            return replace(example, references=[" ".join(words_of(self.rows[index]))])
+        return example
 
     def read(self, row: Row, words: list[str], start: int) -> Example:
         # If the prompt must be cut, the words just before the target are the ones to keep.

@@ -131,6 +131,8 @@ class Batch:
     """(sum of target lengths,) ids."""
     taught: Tensor
     """Beside `targets`: whether each token counts in the loss."""
+    taught_places: Tensor
+    """Where `taught` is true. Finding that out on a GPU would make the host wait for it."""
     target_lengths: list[list[int]]
     """For each example, the length of each of its targets."""
     emphasis: Tensor | None = None
@@ -145,7 +147,9 @@ class Batch:
             return {name: move(value) for name in names if (value := getattr(record, name)) is not None}
 
         images = replace(self.images, **moved(self.images, "pixels", "features"))  # type: ignore[arg-type]
-        return replace(self, images=images, **moved(self, "tokens", "targets", "taught", "emphasis"))  # type: ignore[arg-type]
+        return replace(
+            self, images=images, **moved(self, "tokens", "targets", "taught", "taught_places", "emphasis")
+        )  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, kw_only=True)

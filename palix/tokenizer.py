@@ -50,11 +50,8 @@ class Tokenizer:
     """
 
     def __init__(self, pieces: Sequence[tuple[str, float]], *, rows: int, image_codes: int) -> None:
-        self.pieces, self.rows, self.image_codes = (
-            [(text, score) for text, score in pieces],
-            rows,
-            image_codes,
-        )
+        self.pieces = [(text, score) for text, score in pieces]
+        self.rows, self.image_codes = rows, image_codes
         if len(pieces) > rows:
             raise PalixError(
                 f"The tokenizer has {len(pieces)} pieces, but the backbone only {rows} embeddings."

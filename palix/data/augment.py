@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from PIL import Image
 
 from palix.data.images import open_image
+from palix.data.pictures import one_image
 from palix.data.rows import Row
-from palix.errors import PalixError
 from palix.records import Box
 
 BOX_COLUMNS = ("boxes", "words", "highlight", "overlays")
@@ -28,9 +28,7 @@ class Augment:
             raise ValueError("zoom is [least, most], between 0.1 and 10")
 
     def __call__(self, row: Row, rng: random.Random) -> Row:
-        if "image" not in row or isinstance(row["image"], list) or ("tree" in row and "boxes" not in row):
-            raise PalixError("augment works on rows of one image, not on videos, screenshots or text.")
-        image = open_image(row["image"])
+        image = open_image(one_image(row, "augment"))
         zoom = rng.uniform(*self.zoom)
         width, height = (max(1, round(side / zoom)) for side in image.size)
         left, top = (round(rng.random() * spare) for spare in (image.width - width, image.height - height))

@@ -35,6 +35,7 @@ def collate(
 ) -> Batch:
     """With `reweight`, the decoder weighs an example's own tokens N times as much as those of its N shots."""
     targets = [target for example in examples for target in example.targets]
+    taught = torch.tensor([flag for target in targets for flag in target.taught], dtype=torch.bool)
     emphasis = None
     if reweight and any(example.shots > 1 for example in examples):
         emphasis = torch.cat(
@@ -45,7 +46,8 @@ def collate(
         lengths=[len(example.tokens) for example in examples],
         images=_images(examples, cache),
         targets=torch.tensor([id for target in targets for id in target.ids], dtype=torch.long),
-        taught=torch.tensor([taught for target in targets for taught in target.taught], dtype=torch.bool),
+        taught=taught,
+        taught_places=taught.nonzero()[:, 0],
         target_lengths=[[len(target.ids) for target in example.targets] for example in examples],
         emphasis=emphasis,
         ids=[example.id for example in examples],

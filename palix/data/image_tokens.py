@@ -1,7 +1,6 @@
 """Image tokenizers. Each has a number of `codes`, and turns an image into a (rows, columns) array of them."""
 
 import warnings
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -14,7 +13,6 @@ from scipy.cluster.vq import kmeans2, vq
 from palix.data.order import shuffled_row
 from palix.data.pictures import decode, pictures_of
 from palix.data.rows import Rows
-from palix.data.sources import open_source
 from palix.errors import BadRow, PalixError
 
 SIDE = 4
@@ -23,17 +21,16 @@ PATCHES_TO_FIT = 20_000
 
 
 class PatchCodebook:
-    """k-means on patches of the training images. It needs no download, and one source always gives the same codes."""
+    """k-means on patches of the training images. One source always gives the same codes."""
 
     def __init__(self, *, codes: int = 512, grid: int = 16, source: Any = None) -> None:
+        """Without a `source`, it is fitted to its task's training images."""
+        if codes < 1 or grid < 1:
+            raise ValueError("codes and grid are 1 or more")
         self.codes, self.grid, self.source = codes, grid, source
         self.centres: np.ndarray | None = None
 
-    def fit(self, rows: Rows, columns: Mapping[str, str]) -> None:
-        """On `source`, if there is one, else on these rows."""
-        if self.centres is not None:
-            return
-        rows = rows if self.source is None else Rows(open_source(self.source), columns)
+    def fit(self, rows: Rows) -> None:
         patches = []
         for draw in range(min(len(rows), max(64, PATCHES_TO_FIT // self.grid**2))):
             with suppress(BadRow):
@@ -66,12 +63,8 @@ class PretrainedVQ:
         resolution: int = 256,
         pixel_range: tuple[float, float] = (-1.0, 1.0),
     ) -> None:
-        self.name, self.subfolder, self.resolution, self.pixel_range = (
-            name,
-            subfolder,
-            resolution,
-            pixel_range,
-        )
+        self.name, self.subfolder = name, subfolder
+        self.resolution, self.pixel_range = resolution, pixel_range
 
     @cached_property
     def model(self) -> Any:
@@ -95,12 +88,9 @@ class PretrainedVQ:
     @torch.no_grad()
     @torch.autocast("cpu", enabled=False)
     def __call__(self, image: Image.Image) -> np.ndarray:
-        pixels = (
-            np.asarray(image.resize((self.resolution,) * 2, Image.Resampling.BICUBIC), dtype=np.float32) / 255
-        )
+        resized = image.resize((self.resolution,) * 2, Image.Resampling.BICUBIC)
+        pixels = torch.from_numpy(np.array(resized)).permute(2, 0, 1)[None] / 255
         low, high = self.pixel_range
-        latents = self.model.encode(
-            torch.from_numpy(low + (high - low) * pixels).permute(2, 0, 1)[None]
-        ).latents
+        latents = self.model.encode(low + (high - low) * pixels).latents
         _, _, (*_, codes) = self.model.quantize(latents)
         return codes.reshape(latents.shape[2:]).numpy()

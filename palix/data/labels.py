@@ -27,9 +27,9 @@ class Labelled(Task):
         if known := self.labels or self.rows.source.labels:
             return list(dict.fromkeys(known))
         found: set[str] = set()
-        for index in range(len(self.rows)):
+        for row in self.rows.readable():
             with suppress(BadRow):
-                found.update(self.present(self.rows[index]))
+                found.update(self.present(row))
         return sorted(found)
 
     def present(self, row: Row) -> list[str]:

@@ -1,6 +1,5 @@
 """From a row to its pictures, and from pictures to pixels."""
 
-import hashlib
 from pathlib import Path
 from typing import Literal
 
@@ -17,16 +16,31 @@ from palix.records import Clip, Picture
 
 def pictures_of(row: Row, frames: int, reader: Literal["pyav", "decord"]) -> list[Picture]:
     """A row's image, list of images, video file, or video given as a list of frames."""
+    first, *others = unmarked_pictures(row, frames, reader)
+    return [first if isinstance(first, Clip) else marked(first, row), *others]
+
+
+def one_image(row: Row, purpose: str) -> Path | bytes | Image.Image:
+    """For what works with a row's boxes, which can belong to only one image."""
+    first, *others = unmarked_pictures(row, 2, "pyav")
+    if others or isinstance(first, Clip):
+        raise BadRow(f"{purpose} needs one image, not a video or several")
+    return first
+
+
+def unmarked_pictures(row: Row, frames: int, reader: Literal["pyav", "decord"]) -> list[Picture]:
     column = "video" if row.get("video") is not None else "image"
     value = row.get(column)
     if isinstance(value, Path) and (column == "video" or value.suffix.lower() in VIDEO_SUFFIXES):
         return [Clip(value, frames, row.number("start"), row.number("end"), reader)]
     pictures = value if isinstance(value, list) else [value]
     if not pictures or not all(isinstance(picture, Path | bytes | Image.Image) for picture in pictures):
-        raise BadRow(f"its {column} is {str(value)[:80] if value else 'empty'}, not a file's name")
+        raise BadRow(
+            f"its {column} is {str(value)[:80]}, not a file's name" if value else f"its {column} is empty"
+        )
     if column == "video":
         return [pictures[(2 * part + 1) * len(pictures) // (2 * frames)] for part in range(frames)]
-    return [marked(pictures[0], row), *pictures[1:]]
+    return pictures
 
 
 def marked(picture: Picture, row: Row) -> Picture:
@@ -71,8 +85,7 @@ def digest(picture: Picture) -> str:
     path = picture.path if isinstance(picture, Clip) else picture
     try:
         if isinstance(picture, Path):
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return xxhash.xxh3_128_hexdigest(path.read_bytes())
         # A video can be far longer than the clip, so it is known by its inode, which every write stamps.
         status = path.stat()
     except (OSError, ValueError) as error:

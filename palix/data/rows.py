@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from palix.errors import BadRow, PalixError
 from palix.records import Box
 
 MEDIA = ("image", "video")
+VIEW = ("lang", "start", "end", "highlight")
+"""Rows about one file are still about different things if they differ in one of these."""
 
 
 def fold(name: str) -> str:
@@ -43,14 +46,23 @@ class Row(Mapping[str, Any]):
     def __contains__(self, name: object) -> bool:
         return name in self._changes or fold(str(name)) in self._rows.names
 
+    @property
+    def id(self) -> str:
+        return self._rows.id(self.index)
+
     def changed(self, **values: Any) -> Row:
         return Row(self._rows, self.index, self._stored, {**self._changes, **values})
 
     def text(self, name: str) -> str:
+        if name not in self:
+            raise PalixError(self._rows.lacks(name))
         return self.texts(name)[0]
 
     def texts(self, name: str, *, required: bool = True) -> list[str]:
-        """One text or a list of them, as typed but for surrounding space. Blank ones are left out."""
+        """One text or a list of them, as typed but for surrounding space. Blank ones are left out.
+
+        `required` refuses a blank value. A source with no such column, as a test split, gives none.
+        """
         value = self.get(name)
         values = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, Mapping | list) for item in values):
@@ -101,18 +113,20 @@ def _box(item: Mapping[str, Any]) -> Box:
     x0, y0, x1, y1 = corners = [float(corner) for corner in item["box"]]
     if not np.isfinite(corners).all():
         raise ValueError
-    return Box(
-        str(item["label"] if "label" in item else item["text"]),
-        (x0, y0, x1, y1),
-        crowd=bool(item.get("crowd")),
-    )
+    label = item["label"] if "label" in item else item["text"]
+    return Box(str(label).strip(), (x0, y0, x1, y1), crowd=bool(item.get("crowd")))
 
 
 class Rows(Sequence[Row]):
-    """With `gather`, rows about the same image become one row, which lists their values of that column."""
+    """With `gather`, rows about the same image become one row, which lists their values of that column.
 
-    def __init__(self, source: Source, columns: Mapping[str, str], gather: str | None = None) -> None:
-        self.source, self.gather = source, gather
+    Its variants, such as `caption_de`, are gathered too. Rows that differ in a column of `apart` stay apart.
+    """
+
+    def __init__(
+        self, source: Source, columns: Mapping[str, str], gather: str | None = None, apart: Sequence[str] = ()
+    ) -> None:
+        self.source = source
         self.names = {fold(name): name for name in source.columns}
         stored = dict(self.names)
         for name, theirs in columns.items():
@@ -123,7 +137,8 @@ class Rows(Sequence[Row]):
             self.names[fold(name)] = stored[fold(theirs)]
         if not len(source):
             raise PalixError(f"{source} has no rows.")
-        self._groups = self._group()
+        self._gathered = [name for name in self.names if gather in (name, name.rpartition("_")[0])]
+        self._groups = self._group([*VIEW, *apart]) if self._gathered else None
 
     @property
     def listing(self) -> str:
@@ -132,44 +147,74 @@ class Rows(Sequence[Row]):
     def has(self, name: str) -> bool:
         return any(fold(other) in self.names for other in (MEDIA if name == "image" else [name]))
 
+    def lacks(self, name: str) -> str:
+        return (
+            f"{self.source} has no column {name!r}. It has: {self.listing}. "
+            f"Say which to use, as in `columns: {{{name}: YOURS}}`."
+        )
+
     def __len__(self) -> int:
         return len(self._groups[1]) - 1 if self._groups else len(self.source)
 
     def __getitem__(self, index: int) -> Row:  # type: ignore[override]
-        first, *others = (Row(self, index, self.source[member], {}) for member in self._members(index))
-        if not others or not self.gather:
-            return first
-        return first.changed(
-            **{self.gather: [t for row in (first, *others) for t in row.texts(self.gather, required=False)]}
-        )
+        members = [Row(self, index, self.source[member], {}) for member in self._members(index)]
+        if len(members) == 1:
+            return members[0]
+        gathered = {
+            name: [text for row in members for text in row.texts(name, required=False)]
+            for name in self._gathered
+        }
+        return members[0].changed(**gathered)
+
+    def readable(self) -> Iterator[Row]:
+        for index in range(len(self)):
+            with suppress(BadRow):
+                yield self[index]
 
     def where(self, index: int) -> str:
         return self.source.where(self._members(index)[0])
 
     def column(self, name: str) -> Sequence[Any]:
-        values = self.source.column(self.names[fold(name)])
+        return self._firsts(self._stored_column(name))
+
+    def id(self, index: int) -> str:
+        """The row's own id or its file's name, with its number added where those repeat."""
+        return str(index if self._ids is None else self._ids[index])
+
+    @cached_property
+    def _ids(self) -> np.ndarray | None:
+        """In one buffer, which forked workers share."""
+        if "id" in self.names and not self._groups:
+            names = list(map(str, self.column("id")))
+        elif files := self._files():
+            names = list(self._firsts(files))
+        else:
+            return None
+        if len(set(names)) < len(names):
+            names = [f"{name}#{index}" for index, name in enumerate(names)]
+        return np.array(names, np.dtypes.StringDType())
+
+    def _files(self) -> list[str] | None:
+        """The file that each source row names, or "". None for pictures in memory, which are costly to list."""
+        media = [self.names[name] for name in MEDIA if name in self.names]
+        for index in range(len(self.source)) if media else ():
+            with suppress(BadRow):
+                if found := next(filter(None, map(self.source[index].get, media)), None):
+                    if not isinstance(found, str | Path):
+                        return None
+                    values = zip(*map(self.source.column, media), strict=True)
+                    return [str(next(filter(None, files), "")) for files in values]
+        return None
+
+    def _stored_column(self, name: str) -> Sequence[Any]:
+        return self.source.column(self.names[fold(name)])
+
+    def _firsts(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Of a value per source row, that of each group's first."""
         if not self._groups:
             return values
         members, starts = self._groups
         return [values[member] for member in members[starts[:-1]].tolist()]
-
-    def id(self, index: int) -> str:
-        """The row's own id or its file's name, with its number added where those repeat."""
-        column, unique = self._naming
-        if column is None:
-            return str(index)
-        name = self.source[self._members(index)[0]][self.names[column]]
-        return str(name) if unique else f"{name}#{index}"
-
-    @cached_property
-    def _naming(self) -> tuple[str | None, bool]:
-        column = "id" if "id" in self.names and not self._groups else self._file_column
-        return column, column is not None and len(set(map(str, self.column(column)))) == len(self)
-
-    @cached_property
-    def _file_column(self) -> str | None:
-        column = next((name for name in MEDIA if name in self.names), None)
-        return column if column and isinstance(self.source[0][self.names[column]], str | Path) else None
 
     def _members(self, index: int) -> list[int]:
         if not 0 <= index < len(self):
@@ -179,17 +224,14 @@ class Rows(Sequence[Row]):
         members, starts = self._groups
         return members[starts[index] : starts[index + 1]].tolist()
 
-    def _group(self) -> tuple[np.ndarray, np.ndarray] | None:
+    def _group(self, apart: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
         """Source rows in order of group, and where each group starts; None if no two rows belong together."""
-        if self.gather not in self.names or not self._file_column:
+        if not (files := self._files()):
             return None
-        keys = [
-            self._file_column,
-            *(name for name in ("lang", "start", "end", "highlight") if name in self.names),
-        ]
+        columns = [self._stored_column(name) for name in apart if fold(name) in self.names]
+        keys = zip((file or index for index, file in enumerate(files)), *columns, strict=True)
         numbers: dict[str, int] = {}
-        values = zip(*(self.source.column(self.names[key]) for key in keys), strict=True)
-        groups = np.array([numbers.setdefault(repr(value), len(numbers)) for value in values])
+        groups = np.array([numbers.setdefault(repr(key), len(numbers)) for key in keys])
         if len(numbers) == len(groups):
             return None
         return groups.argsort(kind="stable"), np.append(0, np.bincount(groups).cumsum())

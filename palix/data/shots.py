@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
 from palix.data.order import keyed, shuffled_row
-from palix.data.pictures import digest
+from palix.data.pictures import digest, unmarked_pictures
 from palix.data.similarity import ImageIndex
 from palix.errors import BadRow, PalixError
 from palix.records import Example
 
 if TYPE_CHECKING:
-    from palix.data.rows import Row, Rows
+    from palix.data.rows import Row
     from palix.data.task import Task
 
 MAX_SHOTS = 32
@@ -29,7 +30,7 @@ class Shots:
     group: str | None = None
     """Take shots from the rows that share this column's value, such as a page's URL."""
     pool: Any = None
-    """The source to take shots from, if not the task's own."""
+    """The source to take shots from. Unset, it is the task's `train` split, or else its own rows."""
     pool_size: int = 256
     """Without `group`, shots come from this many rows, drawn once."""
     choose: Literal["random", "nearest"] = "random"
@@ -46,10 +47,19 @@ class Shots:
     def __post_init__(self) -> None:
         if not 0 <= (self.at_least or 0) <= self.count <= MAX_SHOTS:
             raise ValueError(f"count is from 0 to {MAX_SHOTS}, and at_least no more than count")
+        if self.pool_size < 1:
+            raise ValueError("pool_size is 1 or more")
 
 
 class Episodes:
-    def __init__(self, task: Task, shots: Shots, pool: Rows) -> None:
+    def __init__(self, task: Task, shots: Shots) -> None:
+        if shots.pool is not None:
+            pool = task.open(shots.pool)
+        else:  # A group's rows lie in one split.
+            pool = task.rows if shots.group else task.training_rows or task.rows
+        for name in task.required_columns(labelled=True):
+            if name not in task.split_by and not pool.has(name):
+                raise PalixError(f"shots.pool: {pool.lacks(name)}")
         self.task, self.shots, self.pool = task, shots, pool
         self.groups: dict[str, list[int]] = defaultdict(list)
         if shots.group:
@@ -68,7 +78,7 @@ class Episodes:
         count = self.shots.count
         if training and self.shots.at_least is not None:
             count = rng.randint(self.shots.at_least, count)
-        shots = [shot for _, shot in zip(range(count), self._candidates(example, row, rng), strict=False)]
+        shots = list(islice(self._candidates(row, rng), count))
         if self.shots.text_only:
             shots = [replace(shot, images=()) for shot in shots]
         in_decoder = 0
@@ -81,22 +91,29 @@ class Episodes:
             notes=[*example.notes, *["too few shots"] * (len(shots) < count)],
         )
 
-    def _candidates(self, example: Example, row: Row, rng: random.Random) -> Iterator[Example]:
-        """Best first, never one that shows the example's own image."""
-        members = self.groups.get(str(row[self.shots.group]) if self.shots.group else "", [])
-        own = {digest(picture) for picture in example.images}
-        for index in self._ranked(members, example, keyed(self.shots.seed, rng.getrandbits(64))):
+    def _candidates(self, row: Row, rng: random.Random) -> Iterator[Example]:
+        """Solved examples, best first, and never one about the row's own image."""
+        own = self._subjects(row)
+        for index in self._ranked(row, keyed(self.shots.seed, rng.getrandbits(64))):
             try:
-                shot = self.task.example(self.pool[index], rng)
-                is_own = own.intersection(map(digest, shot.images)) if own else shot.prompt == example.prompt
+                other = self.pool[index]
+                if own & self._subjects(other):
+                    continue
+                shot = self.task.complete(self.task.example(other, rng), other)
             except BadRow:
                 continue
-            if not is_own:
+            if shot.targets:
                 yield shot
 
-    def _ranked(self, members: Sequence[int], example: Example, key: int) -> Iterator[int]:
-        if self.index and example.images:
-            return self.index.nearest(
-                example.images[0], members, lambda i: self.task.pictures(self.pool[i])[0]
-            )
+    def _subjects(self, row: Row) -> set[str]:
+        """What a row is about: its pictures before any objective draws on them, or else its text."""
+        if not self.pool.has("image"):
+            return {repr([row.get(name) for name in self.task.needs])}
+        return set(map(digest, unmarked_pictures(row, self.task.frames, self.task.video_reader)))
+
+    def _ranked(self, row: Row, key: int) -> Iterator[int]:
+        members = self.groups.get(str(row[self.shots.group]) if self.shots.group else "", [])
+        if self.index and self.pool.has("image"):
+            pictures = self.task.pictures
+            return self.index.nearest(pictures(row)[0], members, lambda index: pictures(self.pool[index])[0])
         return (members[shuffled_row(draw, len(members), key)] for draw in range(len(members)))

@@ -1,7 +1,5 @@
 """The base of every objective: rows in, examples out."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import json
@@ -10,13 +8,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, dataclass_transform
-
-import lightning as L
+from typing import Any, ClassVar, Literal, Self
 
 from palix.data import prompts
 from palix.data.augment import Augment
 from palix.data.mixture import Mixture
+from palix.data.options import Options
 from palix.data.order import generator
 from palix.data.pictures import pictures_of
 from palix.data.rows import Row, Rows
@@ -29,26 +26,13 @@ from palix.records import Decoding, Example, Picture, Prediction, Spare
 from palix.tokenizer import Decoded, Tokenizer
 
 CONTENT = frozenset(
-    ["id", "image", "video", "text", "caption", "translations", "question", "answer", "choices", "label", "labels", "boxes", "words", "ocr", "tree", "highlight", "overlays"]
+    {"id", "image", "video", "text", "caption", "translations", "question", "answer", "choices"}
+    | {"label", "labels", "boxes", "words", "ocr", "tree", "highlight", "overlays"}
 )
 """Columns that objectives read. An evaluation copies all others into each prediction's details."""
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class _Options(L.LightningDataModule):
-    """A subclass's annotated attributes are its keyword arguments, and so its keys in a recipe."""
-
-    def __init_subclass__(cls) -> None:
-        inherited = getattr(cls, "__dataclass_fields__", {})
-        new_defaults = {name: inherited[name].type for name in vars(cls) if name in inherited}
-        cls.__annotations__ = new_defaults | cls.__annotations__
-        dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
-
-    def __post_init__(self) -> None:
-        super().__init__()
-
-
-class Task(_Options):
+class Task(Options):
     """One objective on one source. Define `example`, and name the columns that it reads."""
 
     needs: ClassVar[Sequence[str]] = ("image",)
@@ -67,7 +51,7 @@ class Task(_Options):
     split: str | None = None
     """Which of several sources to use. Unset, it is `train` in training and `eval` in evaluation."""
     data_dir: str | None = None
-    """Only for a benchmark's file to refer to, so that two benchmarks in a recipe can lie in different folders."""
+    """Only for a benchmark's file to refer to, so that each benchmark can lie in its own folder."""
     columns: dict[str, str] = field(default_factory=dict)
     """From the names that the objective reads to the source's own."""
     prompt: str = ""
@@ -91,7 +75,7 @@ class Task(_Options):
     submission: str | None = None
     """The test server whose file format to write beside the predictions."""
     batch_size: int = 32
-    """When it trains alone. In a mixture, the mixture's counts."""
+    """When it runs alone. In a mixture, the mixture's counts."""
 
     def example(self, row: Row, rng: random.Random) -> Example:
         """A training example. All randomness must come from `rng`."""
@@ -112,41 +96,41 @@ class Task(_Options):
 
     def usage(self) -> dict[str, Any]:
         """What a checkpoint keeps so that the trained model can be asked the way it was taught."""
-        decoding = dataclasses.asdict(self.decoding)
-        lang = self.language(self.rows[0])
-        return dict(
-            prompt=self.prompt,
-            lang=lang,
-            frames=self.frames,
-            max_resolution=self.max_resolution,
-            decoding=decoding,
-        )
+        return {
+            "prompt": self.prompt,
+            "lang": next(map(self.language, self.rows.readable()), self.lang),
+            "frames": self.frames,
+            "max_resolution": self.max_resolution,
+            "decoding": dataclasses.asdict(self.decoding),
+        }
 
     def prepare(self, tokenizer: Tokenizer, *, training: bool) -> None:
         """Opens the source and checks its columns. An objective can extend this with its own set-up."""
         self.tokenizer = tokenizer
-        self.split = self.split or ("train" if training else "eval")
-        if self.split == "test" and not all(map(self.rows.has, self.truth)):
+        self.take_role(training=training)
+        if self._split == "test" and self._missing(labelled=True):
             self.metrics, self.split_by = (), ()  # The test server keeps the answers.
-        for name in self.required_columns(labelled=training or bool(self.metrics)):
-            if not self.rows.has(name):
-                raise PalixError(
-                    f"{self.rows.source} has no column {name!r}. It has: {self.rows.listing}. "
-                    f"Say which to use, as in `columns: {{{name}: YOURS}}`."
-                )
+        if missing := self._missing(labelled=training or bool(self.metrics)):
+            raise PalixError(self.rows.lacks(missing[0]))
         if self.with_ocr and not (self.rows.has("ocr") or self.rows.has("words")):
             raise PalixError(
                 f"with_ocr needs a column 'ocr' or 'words'. {self.rows.source} has: {self.rows.listing}."
             )
         # Computed before workers start, so that they share the work.
-        self.rows.id(0), self.episodes
+        _ = self.rows.id(0), self.episodes
+
+    def take_role(self, *, training: bool) -> None:
+        """Chooses the split. All that was worked out from another split's rows is forgotten."""
+        split = self.split or ("train" if training else "eval")
+        if split != self._split and isinstance(self.source, Mapping):
+            for name in list(vars(self)):
+                if isinstance(getattr(type(self), name, None), cached_property):
+                    delattr(self, name)
+        self._split = split
 
     def required_columns(self, *, labelled: bool) -> list[str]:
-        in_prompt = [
-            name for name in prompts.fields(self.prompt) if name not in ("lang", *self.prompt_fields)
-        ]
         splits = [name for name in self.split_by if name != "lang"]
-        return [*self.needs, *(self.truth if labelled else ()), *in_prompt, *splits]
+        return [*self.needs, *(self.truth if labelled else ()), *self._prompt_columns, *splits]
 
     def pictures(self, row: Row) -> list[Picture]:
         return pictures_of(row, self.frames, self.video_reader)
@@ -163,17 +147,33 @@ class Task(_Options):
         super().__post_init__()
         if self.weight < 0 or self.frames < 1 or (self.limit is not None and self.limit < 1):
             raise ValueError("weight is 0 or more, and frames and limit are 1 or more")
+        self._split = self.split or "train"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, or a worker that is spawned, must not take the trainer and its model along."""
+        return {**vars(self), "trainer": None, "alone": None}
+
+    def open(self, source: Any) -> Rows:
+        """Any source's rows, read as this task reads its own."""
+        apart = [*self._prompt_columns, *self.split_by]
+        return Rows(open_source(source), self.columns, self.gather, apart)
 
     @cached_property
     def rows(self) -> Rows:
-        source = self.source
-        if isinstance(source, Mapping):
-            if self.split not in source:
-                raise PalixError(
-                    f"Its source has no split {self.split!r}. Set `split` to one of: {', '.join(source)}."
-                )
-            source = source[self.split]
-        return Rows(open_source(source), self.columns, self.gather)
+        if not isinstance(self.source, Mapping):
+            return self.open(self.source)
+        if self._split not in self.source:
+            raise PalixError(
+                f"Its source has no split {self._split!r}. Set `split` to one of: {', '.join(self.source)}."
+            )
+        return self.open(self.source[self._split])
+
+    @cached_property
+    def training_rows(self) -> Rows | None:
+        """The `train` split, if the source has splits and that is one."""
+        if not self._has_split("train"):
+            return None
+        return self.rows if self._split == "train" else self.open(self.source["train"])
 
     @property
     def size(self) -> int:
@@ -181,18 +181,9 @@ class Task(_Options):
 
     @cached_property
     def episodes(self) -> Episodes | None:
-        if not self.shots or not self.shots.count:
-            return None
-        pool = self.shots.pool
-        if pool is None and isinstance(self.source, Mapping) and not self.shots.group:
-            pool = self.source.get("train")
-        return Episodes(
-            self,
-            self.shots,
-            self.rows if pool is None else Rows(open_source(pool), self.columns, self.gather),
-        )
+        return Episodes(self, self.shots) if self.shots and self.shots.count else None
 
-    def with_shots(self, shots: Shots) -> Task:
+    def with_shots(self, shots: Shots) -> Self:
         twin = copy.copy(self)
         twin.shots = shots
         vars(twin).pop("episodes", None)
@@ -200,19 +191,20 @@ class Task(_Options):
 
     def training_example(self, index: int, rng: random.Random) -> Example:
         row = self.rows[index]
-        row = self.augment(row, rng) if self.augment else row
-        example = self._complete(self.example(row, rng), row)
+        seen = self.augment(row, rng) if self.augment else row
+        example = self.complete(self.example(seen, rng), seen)
         return self.episodes.add(example, row, rng, training=True) if self.episodes else example
 
     def held_out(self, index: int) -> list[Example]:
         """A row's evaluation examples. They depend on its id alone, so every run is asked the same."""
         row = self.rows[index]
         details, examples = self._details(row), []
-        for query in self.queries(row, generator("query", self.rows.id(index))):
+        for query in self.queries(row, generator("query", row.id)):
+            if self.evaluation == "rank" and not query.choices:
+                raise PalixError(f"{type(self).__name__} has no choices to rank. Set `evaluation: generate`.")
             references = query.references or [self.tokenizer.render(target) for target in query.targets]
-            example = self._complete(
-                replace(query, references=references, details={**details, **query.details}), row
-            )
+            example = replace(query, references=references, details={**details, **query.details})
+            example = self.complete(example, row)
             if self.episodes:
                 example = self.episodes.add(example, row, generator("shots", example.id), training=False)
             examples.append(example)
@@ -227,30 +219,39 @@ class Task(_Options):
         with suppress(BadRow):
             row = self.rows[index]
             example = replace(example, details=self._details(row))
-            if self.evaluation == "detect":
-                return replace(example, reference_boxes=row.boxes())
             example = replace(example, references=[text for name in self.truth for text in row.texts(name)])
         return example
+
+    def complete(self, example: Example, row: Row) -> Example:
+        """Adds what every objective's examples get alike: an id, and with `with_ocr` the row's words."""
+        prompt = [example.prompt, "OCR:", *map(Spare, words_of(row))] if self.with_ocr else example.prompt
+        return replace(example, prompt=prompt, id=example.id or row.id)
 
     def _details(self, row: Row) -> dict[str, Any]:
         details = {name: row[name] for name in row if name not in CONTENT}
         details |= {name: self.language(row) if name == "lang" else row[name] for name in self.split_by}
         return {name: value for name, value in details.items() if _is_plain(value)}
 
-    def _complete(self, example: Example, row: Row) -> Example:
-        prompt = [example.prompt, "OCR:", *map(Spare, words_of(row))] if self.with_ocr else example.prompt
-        return replace(example, prompt=prompt, id=example.id or self.rows.id(row.index))
+    @property
+    def _prompt_columns(self) -> list[str]:
+        return [name for name in prompts.fields(self.prompt) if name not in ("lang", *self.prompt_fields)]
 
-    @cached_property
-    def alone(self) -> Mixture:
-        tasks = {type(self).__name__.lower(): self}
-        fitting = self.trainer is not None and self.trainer.state.fn == "fit"
-        return Mixture(
-            train=tasks if fitting else {}, eval={} if fitting else tasks, global_batch_size=self.batch_size
-        )
+    def _missing(self, *, labelled: bool) -> list[str]:
+        return [name for name in self.required_columns(labelled=labelled) if not self.rows.has(name)]
+
+    def _has_split(self, name: str) -> bool:
+        return isinstance(self.source, Mapping) and name in self.source
 
     def setup(self, stage: str) -> None:
-        vars(self).pop("alone", None)
+        """Alone, a task is a mixture of one. While it trains, it is validated on its `eval` split, if any."""
+        tasks = {type(self).__name__.lower(): self}
+        validates = stage != "fit" or (self.split is None and self._has_split("eval"))
+        self.alone = Mixture(
+            train=tasks if stage == "fit" else {},
+            eval=tasks if validates else {},
+            global_batch_size=self.batch_size,
+            eval_batch_size=self.batch_size,
+        )
         self.alone.trainer = self.trainer
         self.alone.setup(stage)
 

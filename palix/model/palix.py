@@ -51,8 +51,9 @@ class PaLIX(nn.Module):
     def decode(self, memory: Memory, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed negative log-likelihood of the taught tokens, and that of each target token."""
         states = self.backbone.decode(memory, batch.targets, batch.target_lengths)
-        total, losses = self.backbone.vocabulary.loss(states[batch.taught], batch.targets[batch.taught])
-        return total, losses.new_zeros(len(states)).masked_scatter_(batch.taught, losses)
+        places = batch.taught_places
+        total, losses = self.backbone.vocabulary.loss(states.index_select(0, places), batch.targets[places])
+        return total, losses.new_zeros(len(states)).index_copy_(0, places, losses)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return self.decode(self.encode(batch), batch)

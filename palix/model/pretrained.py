@@ -1,4 +1,4 @@
-"""Reads transformers' T5, Flan-T5, mT5 and UL2 checkpoints into our backbone's layout, a tensor at a time."""
+"""Reads transformers' T5, Flan-T5, mT5 and UL2 checkpoints into our layout, a tensor at a time."""
 
 import json
 from collections.abc import Callable
@@ -59,14 +59,19 @@ class PretrainedT5:
 
     def read(self, name: str) -> Tensor:
         """One of `Backbone`'s parameters, by its name there."""
-        if name == "vocabulary.head" and "lm_head.weight" not in self._readers:
+        has_head = "lm_head.weight" in self._readers
+        if name == "vocabulary.head" and not has_head:
             name = "vocabulary.embedding"
-        if name == "vocabulary.embedding" and self.shape.tied_head and "lm_head.weight" in self._readers:
-            if not self._readers["lm_head.weight"]().equal(self._readers["shared.weight"]()):
-                raise PalixError(
-                    f"The config of {self.name} says that its head is tied, but its weights differ."
-                )
-        return torch.cat([self._readers[part]() for part in transformers_names(self.shape)[name]]).float()
+        weight = torch.cat([self._tensor(part) for part in transformers_names(self.shape)[name]])
+        is_also_head = name == "vocabulary.embedding" and self.shape.tied_head
+        if is_also_head and has_head and not weight.equal(self._tensor("lm_head.weight")):
+            raise PalixError(f"The config of {self.name} says that its head is tied, but its weights differ.")
+        return weight.float()
+
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self._readers:
+            raise PalixError(f"model.backbone.name: the weights of {self.name!r} lack {name}.")
+        return self._readers[name]()
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[], Tensor]]:

@@ -48,9 +48,8 @@ class VisionEncoder(nn.Module):
             if images.remember:
                 images.remember(fresh)
         else:
-            fresh = images.pixels.new_zeros(
-                0, (images.pixels.shape[-1] // stride) ** 2, self.shape.width
-            ).float()
+            tokens = (images.pixels.shape[-1] // stride) ** 2
+            fresh = torch.zeros(0, tokens, self.shape.width, device=images.pixels.device)
             if not self.frozen or torch.distributed.is_initialized():
                 # Every rank must run the ViT and get gradients for it, or the others wait for ever.
                 fresh = fresh + 0 * self.features(images.pixels.new_zeros(1, 3, stride, stride))
@@ -73,6 +72,8 @@ class VisionEncoder(nn.Module):
             tokens = self.vit(pixel_values=pixels, **self.arguments).last_hidden_state
 
         side = pixels.shape[-1] // self.shape.patch
+        if tokens.ndim != 3 or tokens.shape[1] < side * side:
+            raise PalixError(f"model.vision.name: {self.shape.architecture} gives no token for each patch.")
         patches = tokens[:, -side * side :]  # Class and register tokens come first.
         if self.shape.pool > 1:
             grid = patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
@@ -83,30 +84,47 @@ class VisionEncoder(nn.Module):
 def create_vit(
     library: str, architecture: str, options: dict[str, Any], weights: str | None = None
 ) -> nn.Module:
-    """A ViT with no pooling or classifier: a parameter that never gets a gradient stalls distributed training."""
-    if library == "timm":
-        import timm
+    """A ViT with no pooling or classifier: a parameter with no gradient stalls distributed training."""
+    if library == "transformers":
+        return _create_transformers(architecture, options, weights)
+    import timm
 
-        options = {"num_classes": 0, "dynamic_img_size": True, **options}
-        vit = timm.create_model(architecture, pretrained=weights is not None, **options)
-        unused = ["attn_pool", "fc_norm"]
-    else:
-        from transformers import AutoConfig, AutoModel
-
-        config = AutoConfig.for_model(architecture, **options)
-        vit = (
-            AutoModel.from_pretrained(weights, config=config, dtype=torch.float32)
-            if weights
-            else AutoModel.from_config(config, dtype=torch.float32)
-        )
-        unused = ["pooler", "head", "mask_token"]
-    for module in list(vit.modules()):
-        for name in unused:
-            if getattr(module, name, None) is not None:
-                setattr(module, name, None)
-        if hasattr(module, "use_head"):
-            module.use_head = False
+    options = {"num_classes": 0, "dynamic_img_size": True, **options}
+    vit = timm.create_model(architecture, pretrained=weights is not None, **options)
+    _replace(vit, attn_pool=None, fc_norm=None)
     return vit
+
+
+def _create_transformers(architecture: str, options: dict[str, Any], weights: str | None) -> nn.Module:
+    from transformers import AutoConfig, AutoModel, logging
+
+    config, missing = AutoConfig.for_model(architecture, **options), set()
+    if weights:
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # It would list every weight of the text tower and head as unexpected.
+        try:
+            vit, report = AutoModel.from_pretrained(
+                weights, config=config, dtype=torch.float32, output_loading_info=True
+            )
+        finally:
+            logging.set_verbosity(verbosity)
+        missing = set(report["missing_keys"])
+    else:
+        vit = AutoModel.from_config(config, dtype=torch.float32)
+    _replace(vit, pooler=None, head=None, mask_token=None, use_head=False)
+    if "clip" in architecture:  # It normalises only the pooled token.
+        _replace(vit, post_layernorm=nn.Identity())
+    if lacking := missing.intersection(vit.state_dict()):
+        raise PalixError(f"model.vision.name: the weights of {weights!r} lack {min(lacking)}.")
+    return vit
+
+
+def _replace(vit: nn.Module, **parts: object) -> None:
+    """Sets these attributes in every submodule that has them."""
+    for module in list(vit.modules()):
+        for name, part in parts.items():
+            if hasattr(module, name):
+                setattr(module, name, part)
 
 
 def describe_vit(config: VisionConfig) -> VisionShape:
@@ -116,18 +134,19 @@ def describe_vit(config: VisionConfig) -> VisionShape:
         found = describe(config)
     except (OSError, RuntimeError, TypeError, ValueError, AttributeError) as error:
         raise PalixError(
-            f"model.vision.name: cannot build a ViT from {config.name!r}. Give timm/NAME, or the id or folder of "
-            f"a transformers model. ({str(error).splitlines()[0]})"
+            f"model.vision.name: cannot build a ViT from {config.name!r}. Give timm/NAME, or the id or "
+            f"folder of a transformers model. ({str(error).splitlines()[0]})"
         ) from error
-    return VisionShape(
-        **found | {"resolution": config.resolution or found["resolution"], "pool": config.pool or 1}
-    )
+    found["resolution"] = config.resolution or found["resolution"]
+    return VisionShape(**found, pool=config.pool or 1)
 
 
 def _describe_timm(config: VisionConfig) -> dict[str, Any]:
     architecture = config.name.removeprefix(TIMM)
     with empty_parameters():
         vit: Any = create_vit("timm", architecture, config.options)
+    if not hasattr(vit, "num_prefix_tokens"):
+        raise TypeError("It does not give one token for each patch.")
     return {
         "library": "timm",
         "architecture": architecture,
@@ -163,7 +182,7 @@ def _describe_transformers(config: VisionConfig) -> dict[str, Any]:
 
 @contextmanager
 def empty_parameters() -> Iterator[None]:
-    """Modules built here get parameters on the meta device, but real buffers, which no checkpoint may hold."""
+    """Modules built here get parameters on the meta device, but real buffers, which checkpoints may lack."""
 
     def to_meta(module: nn.Module, name: str, parameter: nn.Parameter | None) -> nn.Parameter | None:
         return None if parameter is None else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
