@@ -82,7 +82,7 @@ def _validate(value: Any, kind: Any, key: str) -> Any:
         return value
     if any(dataclasses.is_dataclass(option) for option in _options(kind)) and value is not None:
         raise PalixError(f"{key} should hold keys and values, not {value!r}.")
-    if Sequence[str] in _options(kind):
+    if Sequence[str] in _options(kind) and str not in _options(kind):
         value = [value] if isinstance(value, str) else value
     # A folder or a prompt may well be a whole number; a fraction has lost its spelling, so it is refused.
     wants_text = str in _options(kind) and not {int, float} & set(_options(kind))
