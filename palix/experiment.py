@@ -12,7 +12,6 @@ import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.strategies import ModelParallelStrategy
 
 from palix.building import check_keys, construct, convert
 from palix.data.mixture import Mixture
@@ -24,6 +23,7 @@ from palix.training import Blueprint, Lora, Optimizer, PaLIXModule, Part
 from palix.training.parts import PartName
 from palix.training.progress import Progress
 from palix.training.saving import Saving
+from palix.training.trainer import create_trainer
 
 OURS_TO_SET = {
     "callbacks": "callbacks",
@@ -132,19 +132,17 @@ class Experiment:
         options.setdefault("accelerator", "cuda" if on_gpu else "cpu")
         if options.get("precision", "auto") == "auto":
             options["precision"] = "bf16-mixed" if has_bfloat16("cuda" if on_gpu else "cpu") else "32-true"
-        if options.get("strategy") == "fsdp":
-            options["strategy"] = ModelParallelStrategy(*_mesh_sizes(options, on_gpu))
         if "val_check_interval" in options:
             options.setdefault("check_val_every_n_epoch", None)
         if not self.mixture.eval:
             options["limit_val_batches"] = 0
         named = options.pop("logger", [])
-        theirs = [
-            logger for logger in (named if isinstance(named, list) else [named]) if isinstance(logger, Logger)
-        ]
+        theirs = named if isinstance(named, list) else [] if isinstance(named, bool) else [named]
+        if not all(isinstance(logger, Logger) for logger in theirs):
+            raise PalixError("trainer.logger needs a _target_, such as lightning.pytorch.loggers.CSVLogger.")
         shown = convert(options.pop("enable_progress_bar", True), bool, "trainer.enable_progress_bar")
         try:
-            return L.Trainer(
+            return create_trainer(
                 **options,
                 max_epochs=-1,
                 logger=[*loggers, *theirs] or False,
@@ -155,12 +153,3 @@ class Experiment:
             )
         except (MisconfigurationException, TypeError, ValueError) as error:
             raise PalixError(f"trainer: {error}") from None
-
-
-def _mesh_sizes(options: Mapping[str, Any], on_gpu: bool) -> tuple[int, int]:
-    """Every process is data-parallel. Lightning's default would make those of a node tensor-parallel."""
-    devices = options.get("devices", "auto")
-    if devices in ("auto", -1):
-        devices = torch.cuda.device_count() if on_gpu else 1
-    count = len(devices) if isinstance(devices, list) else convert(devices, int, "trainer.devices")
-    return count * options.get("num_nodes", 1), 1

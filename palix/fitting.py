@@ -17,6 +17,7 @@ from palix.run_folder import RunFolder
 from palix.training import Blueprint
 from palix.training.metrics_file import MetricsFile
 from palix.training.saving import Checkpoints, Interrupted, Resume
+from palix.training.trainer import launched_layout
 
 
 def fit(name: str, overrides: Sequence[str] = ()) -> Path:
@@ -47,7 +48,7 @@ def fit(name: str, overrides: Sequence[str] = ()) -> Path:
     trainer = experiment.make_trainer(folder.path, loggers, callbacks + ([Resume(latest)] if latest else []))
     share_cores(trainer.num_devices)
 
-    with folder.claim() if first else nullcontext():
+    with folder.claim(start) if first else nullcontext():
         if first:
             report.introduce(experiment, trainer, folder.path, start)
         try:
@@ -55,9 +56,14 @@ def fit(name: str, overrides: Sequence[str] = ()) -> Path:
         except Interrupted:
             if first:
                 say(f"Stopped at step {trainer.global_step}. The same command carries on from there.")
+            elif trainer.local_rank and not launched_layout():
+                # Lightning kills the process that started this one if it sees a failure. That one reports.
+                raise SystemExit from None
             raise
-        if trainer.global_step == start and mixture.eval:
-            trainer.validate(module, mixture, verbose=False)  # The run was stopped in its last evaluation.
+        except SystemExit as stop:
+            if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning makes it an ordinary failure.
+                raise stop.__context__ from None
+            raise
         if first:
             report.audit(mixture.audit, folder.path)
             report.scores(trainer)

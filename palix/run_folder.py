@@ -1,6 +1,8 @@
 """A run's folder: whose it is, whether it may be continued, and who is writing to it."""
 
 import json
+import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
@@ -11,14 +13,30 @@ from filelock import FileLock, Timeout
 
 from palix import recipe
 from palix.errors import PalixError
-from palix.training.checkpoint import Checkpoint, checkpoints_in
+from palix.training.checkpoint import Checkpoint, DamagedCheckpoint, checkpoints_in, step_of
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
+LOCK_SECONDS = 8
+"""A killed run's data workers hold its lock, and take a few seconds to notice."""
 LENGTHS = ("trainer.max_steps", "trainer.max_time")
 MAY_CHANGE = (
     *(
         f"trainer.{name}*"
-        for name in ["accelerator", "devices", "num_nodes", "strategy", "log", "val_check", "check_val", "limit_val", "num_sanity", "enable_", "profiler"]
+        for name in [
+            "accelerator",
+            "devices",
+            "num_nodes",
+            "strategy",
+            "log",
+            "val_check",
+            "check_val",
+            "limit_val",
+            "num_sanity",
+            "enable_",
+            "profiler",
+        ]
     ),
     *(
         f"data.{name}"
@@ -41,7 +59,7 @@ class RunFolder:
 
     @classmethod
     def choose(cls, run_dir: str | None, name: str, text: str) -> "RunFolder":
-        """With no `run_dir`: runs/NAME, or the first of NAME-2, NAME-3... that is new or this run, unfinished."""
+        """With no `run_dir`: the first of runs/NAME, NAME-2... that is new, or is this run unfinished."""
         if run_dir:
             folder = cls(Path(run_dir).expanduser(), text)
             if objection := folder.objection():
@@ -58,11 +76,23 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return self._status().get("finished", False) and not self.new_lengths()
+        # In this order, as the first process may be claiming the folder just now.
+        return not (self.is_new or self.new_lengths()) and self._status().get("finished", False)
 
     def latest(self) -> Checkpoint | None:
-        found = checkpoints_in(self.path / "checkpoints")
-        return Checkpoint(found[-1]) if found else None
+        """The newest checkpoint that is whole."""
+        damage = None
+        for folder in reversed(checkpoints_in(self.path / "checkpoints")):
+            try:
+                checkpoint = Checkpoint(folder)
+                checkpoint.verify()
+            except DamagedCheckpoint as error:
+                damage = damage or error
+            else:
+                return checkpoint
+        if damage:
+            raise PalixError(f"{damage} No earlier one is whole. Restore it, or choose a new run_dir.")
+        return None
 
     def objection(self) -> str | None:
         if self.is_new:
@@ -76,28 +106,26 @@ class RunFolder:
             for k, v in self._changes().items()
             if k not in LENGTHS and not any(fnmatch(k, p) for p in MAY_CHANGE)
         }
-        latest = self.latest()
+        reached = max(map(step_of, checkpoints_in(self.path / "checkpoints")), default=0)
         # A run that failed before it logged a step has nothing to lose.
-        if changes and (latest or (self.path / "metrics.csv").exists()):
+        if changes and (reached or (self.path / "metrics.csv").exists()):
             listing = "; ".join(f"{key}: {old!r} there, {new!r} here" for key, (old, new) in changes.items())
             return f"{self.path} holds a run of another recipe ({listing}). Choose a new run_dir."
         steps = self._changes().get("trainer.max_steps", (None, None))[1]
-        if latest and steps and 0 < steps < latest.step:
-            return (
-                f"{self.path} is at step {latest.step}, past trainer.max_steps={steps}. Choose a new run_dir."
-            )
+        if steps and 0 < steps < reached:
+            return f"{self.path} is at step {reached}, past trainer.max_steps={steps}. Choose a new run_dir."
         return None
 
     def new_lengths(self) -> bool:
         return any(key in self._changes() for key in LENGTHS)
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Held by the run's first process. The system lets go of the lock when that dies, however it does."""
+    def claim(self, step: int) -> Iterator[None]:
+        """For the first process of a run that starts from `step`. However that dies, the claim ends."""
         lock = FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=8)  # A killed run's data workers take a few seconds to notice.
+            lock.acquire(timeout=LOCK_SECONDS)
         except Timeout:
             raise PalixError(
                 f"Another process is training in {self.path}. Stop it, or choose a new run_dir."
@@ -105,6 +133,7 @@ class RunFolder:
         except OSError as error:
             raise PalixError(f"run_dir: cannot write to {self.path}: {error.strerror}.") from None
         try:
+            self._set_aside_after(step)
             if (self.path / "run.json").exists():
                 self.mark(finished=False)
             self._write("recipe.yaml", self.text)
@@ -115,6 +144,16 @@ class RunFolder:
 
     def mark(self, *, finished: bool) -> None:
         self._write("run.json", json.dumps({"format": FORMAT, "finished": finished}))
+
+    def _set_aside_after(self, step: int) -> None:
+        if (latest := self.latest()) and latest.step != step:
+            raise PalixError(f"Another process was training in {self.path} just now. Run the command again.")
+        for folder in checkpoints_in(self.path / "checkpoints"):
+            if step_of(folder) > step:
+                aside = folder.rename(folder.with_name(f"{folder.name}-damaged-{time.time_ns()}"))
+                log.warning(
+                    "%s is damaged, so an earlier checkpoint is used. It is now %s.", folder, aside.name
+                )
 
     def _changes(self) -> dict[str, tuple]:
         saved = (self.path / "recipe.yaml").read_text(encoding="utf-8")

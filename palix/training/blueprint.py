@@ -21,9 +21,9 @@ from palix.model.pretrained import PretrainedT5
 from palix.model.tagger import Tagger
 from palix.model.vision import describe_vit, empty_parameters
 from palix.tokenizer import Tokenizer
-from palix.training.checkpoint import Checkpoint
+from palix.training.checkpoint import Checkpoint, DamagedCheckpoint
 from palix.training.parts import stored_name
-from palix.training.sharding import assign
+from palix.training.sharding import ALL_ROWS, local, my_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +94,7 @@ class Blueprint:
         for name, buffer in net.named_buffers():
             buffer.copy_(buffers[name])
         for name, tensor in net.state_dict(keep_vars=True).items():
-            assign(tensor, self._weight(stored_name(name), tensor.shape))
+            local(tensor.detach()).copy_(self._weight(stored_name(name), tensor.shape, my_rows(tensor)))
         if device.type == "cpu":
             keep_freed_memory()
 
@@ -106,14 +106,13 @@ class Blueprint:
         self.fill(net, torch.device(device))
         return net.eval()
 
-    def _weight(self, name: str, size: torch.Size) -> Tensor:
+    def _weight(self, name: str, size: torch.Size, rows: slice) -> Tensor:
         resumed = isinstance(self.weights, StoredWeights) and not self.weights.merge_adapters
         if ".lora_" in name and not resumed:
-            return seeded_noise(self.seed, name, size) * size[1] ** -0.5 * name.endswith("A")
-        weight = self.weights(name, size)
-        if weight.shape != size:
-            raise PalixError(f"The stored {name} has the shape {list(weight.shape)}, not {list(size)}.")
-        return weight
+            return (seeded_noise(self.seed, name, size) * size[1] ** -0.5 * name.endswith("A"))[rows]
+        if isinstance(self.weights, StoredWeights):
+            return self.weights(name, size, rows)
+        return _rows_of(self.weights(name, size), name, size, rows)
 
     def _continuing(self, checkpoint: Checkpoint, config: ModelConfig) -> Blueprint:
         """An earlier stage's weights where it has them. Resolution and pooling carry over unless set."""
@@ -124,8 +123,8 @@ class Blueprint:
             compared |= {"backbone": lambda a: a.backbone, "image_codes": lambda a: a.added_tokens}  # type: ignore[dict-item]
         if differing := [key for key, view in compared.items() if view(before) != view(now)]:
             raise PalixError(
-                f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. Name the model "
-                f"that it was trained with, as in model=small; it is in that run's recipe.yaml."
+                f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. "
+                "Name the model that it was trained with, as in model=small; it is in that run's recipe.yaml."
             )
         vision = replace(
             now.vision,
@@ -147,13 +146,24 @@ class StoredWeights:
     merge_adapters: bool
     otherwise: Callable[[str, torch.Size], Tensor] | None = None
 
-    def __call__(self, name: str, size: torch.Size) -> Tensor:
+    def __call__(self, name: str, size: torch.Size, rows: slice = ALL_ROWS) -> Tensor:
         # A new stage may have other classes, so it starts a new head for them.
         if self.otherwise and (name not in self.checkpoint or name.startswith("tags.")):
-            return self.otherwise(name, size)
+            return _rows_of(self.otherwise(name, size), name, size, rows)
         if name not in self.checkpoint:
-            raise PalixError(f"The checkpoint {self.checkpoint.folder} is damaged: it lacks {name}.")
-        return self.checkpoint.merged(name) if self.merge_adapters else self.checkpoint.tensor(name)
+            raise DamagedCheckpoint(f"The checkpoint {self.checkpoint.folder} is damaged: it lacks {name}.")
+        _check_shape(name, self.checkpoint.shape(name), size)
+        return (self.checkpoint.merged if self.merge_adapters else self.checkpoint.tensor)(name, rows)
+
+
+def _rows_of(weight: Tensor, name: str, size: torch.Size, rows: slice) -> Tensor:
+    _check_shape(name, weight.shape, size)
+    return weight[rows] if size else weight
+
+
+def _check_shape(name: str, stored: torch.Size, wanted: torch.Size) -> None:
+    if stored != wanted:
+        raise PalixError(f"The stored {name} has the shape {list(stored)}, not {list(wanted)}.")
 
 
 def _backbone(config: ModelConfig) -> tuple[BackboneShape, Tokenizer]:

@@ -1,7 +1,7 @@
 """The LightningModule: one exact optimizer step, however it is cut into ranks and micro-batches."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,11 @@ from palix.records import END, Batch
 from palix.training import sharding
 from palix.training.blueprint import Blueprint
 from palix.training.monitor import Monitor
-from palix.training.optimizers import Optimizer
+from palix.training.optimizers import Optimizer, clip, total_norm
 from palix.training.parts import Lora, Part, PartName, add_adapters, freeze
 from palix.training.ranks import gather
 from palix.training.tally import Losses
+from palix.training.trainer import callbacks_of, check_precision
 
 log = logging.getLogger(__name__)
 
@@ -69,15 +70,11 @@ class PaLIXModule(L.LightningModule):
         return net
 
     def setup(self, stage: str) -> None:
-        if self.trainer.precision not in ("32-true", "bf16-mixed"):
-            raise PalixError(
-                f"trainer.precision={self.trainer.precision} is not supported: T5's activations overflow float16, and "
-                "updates vanish in 16-bit weights. Use bf16-mixed or 32-true."
-            )
+        check_precision(self.trainer.precision)
         if self.trainer.accumulate_grad_batches != 1:
             raise PalixError(
-                "trainer.accumulate_grad_batches is not needed: data.global_batch_size sets the examples in a step, "
-                "and data.micro_batch_tokens how finely it is cut."
+                "trainer.accumulate_grad_batches is not needed: data.global_batch_size sets the "
+                "examples in a step, and data.micro_batch_tokens how finely it is cut."
             )
 
     def configure_model(self) -> None:
@@ -116,9 +113,9 @@ class PaLIXModule(L.LightningModule):
         self.blueprint = replace(self.blueprint, uses=self.blueprint.uses | uses)
 
     def training_step(self, step: Step, *_: Any) -> Tensor:
-        """Runs all micro-batches, and leaves the last one's backward pass, which syncs the ranks, to Lightning."""
+        """Runs all micro-batches, but leaves Lightning the last backward pass, which syncs the ranks."""
         tasks = [task for batch in step.batches for task in batch.tasks]
-        tokens = sum(int(batch.taught.sum()) for batch in step.batches)
+        tokens = sum(len(batch.taught_places) for batch in step.batches)
         reports = gather((step.error, tokens, self.progress(), tasks, step.notes, step.bad_rows))
         for error, _, _, *drawn in reports:
             if error:
@@ -156,17 +153,14 @@ class PaLIXModule(L.LightningModule):
         gradient_clip_algorithm: str | None = None,
     ) -> None:
         gradients = [weight.grad for weight in self.net.parameters() if weight.grad is not None]
-        self.gradient_norm = sharding.whole(torch.nn.utils.get_total_norm(gradients, foreach=True))
+        self.gradient_norm = total_norm(gradients)
         if not self.gradient_norm.isfinite():
             self._skip_step(optimizer)
             return
         self.bad_steps = 0
-        shards = [sharding.local(gradient) for gradient in gradients]
-        if gradient_clip_val and gradient_clip_algorithm == "value":
-            for shard in shards:
-                shard.clamp_(-gradient_clip_val, gradient_clip_val)
-        elif gradient_clip_val and self.gradient_norm > gradient_clip_val:
-            torch._foreach_mul_(shards, gradient_clip_val / float(self.gradient_norm))
+        if gradient_clip_val:
+            by_value = gradient_clip_algorithm == "value"
+            clip(gradients, self.gradient_norm, gradient_clip_val, by_value=by_value)
 
     def on_train_batch_end(self, *_: Any) -> None:
         if self.global_step == self.trainer.max_steps:
@@ -186,7 +180,7 @@ class PaLIXModule(L.LightningModule):
         self.record({f"eval/{task}/loss": loss for task, loss in losses.items()})
 
     def record(self, values: Mapping[str, float]) -> None:
-        """Logs values that all ranks agree on, under the number of steps done, for callbacks and loggers alike."""
+        """Hands values that all ranks agree on to callbacks and loggers, under the number of steps done."""
         if self.trainer.sanity_checking:
             return
         self.trainer.callback_metrics.update(
@@ -195,18 +189,19 @@ class PaLIXModule(L.LightningModule):
         for logger in self.trainer.loggers:
             logger.log_metrics(dict(values), self.global_step)
 
-    def in_step(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, bool]]:
-        """The batches, each with True. Ranks that share shards must run equally many, so fillers may follow."""
-        yield from ((batch, True) for batch in batches)
-        for _ in range(max(gather(len(batches))) - len(batches) if self.sharded else 0):
-            filler = Encoded("", self.blueprint.processor().stride, [END], targets=[Target([END], [True])])
-            yield collate([filler]).map(lambda tensor: tensor.to(self.device)), False
+    def in_step(self, batches: Sequence[Batch]) -> list[tuple[Batch, bool]]:
+        """The batches, each with True, then fillers: ranks that share shards must run equally many."""
+        marked = [(batch, True) for batch in batches]
+        if self.sharded and (missing := max(gather(len(batches))) - len(batches)):
+            blank = Encoded("", self.blueprint.processor().stride, [END], targets=[Target([END], [True])])
+            marked += [(collate([blank]).map(lambda tensor: tensor.to(self.device)), False)] * missing
+        return marked
 
     def progress(self) -> float:
         """The share of the run that is done, by steps or by time, whichever is further on."""
         steps = Mixture.of(self.trainer).steps
         shares = [self.global_step / steps if steps else 0.0]
-        for timer in self.trainer.callbacks:  # type: ignore[attr-defined]
+        for timer in callbacks_of(self.trainer):
             if isinstance(timer, Timer) and (remaining := timer.time_remaining()) is not None:
                 shares.append(timer.time_elapsed() / max(timer.time_elapsed() + remaining, 1e-9))
         return min(1.0, max(shares))
@@ -214,7 +209,10 @@ class PaLIXModule(L.LightningModule):
     def _skip_step(self, optimizer: torch.optim.Optimizer) -> None:
         optimizer.zero_grad()
         ids = ", ".join(id for ids in gather(self.step_ids) for id in ids)
-        message = f"Step {self.global_step + 1} had a gradient that is not finite, and changed no weight. Its examples: {ids}"
+        message = (
+            f"Step {self.global_step + 1} had a gradient that is not finite, and changed no weight. "
+            f"Its examples: {ids}"
+        )
         self.bad_steps += 1
         if self.bad_steps == MAX_BAD_STEPS:
             raise PalixError(f"{message}. That makes {MAX_BAD_STEPS} in a row: try a lower optimizer.lr.")

@@ -4,18 +4,27 @@ import signal
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import lightning as L
 import torch
 from torch import Tensor
 
 from palix.data.mixture import Mixture
-from palix.training import sharding
-from palix.training.checkpoint import Checkpoint, checkpoints_in, remove_checkpoint, write_checkpoint
+from palix.errors import PalixError
+from palix.training.checkpoint import (
+    Checkpoint,
+    checkpoints_in,
+    remove_checkpoint,
+    remove_drafts,
+    write_callback_states,
+    write_checkpoint,
+)
 from palix.training.module import PaLIXModule
 from palix.training.parts import stored_name
-from palix.training.ranks import gather
+from palix.training.ranks import any_rank, gather
+from palix.training.sharding import local, my_rows
+from palix.training.trainer import callbacks_of, start_at, validate_now
 
 OPTIMIZER = "optimizer/"
 AUDIT = "palix.audit"
@@ -37,7 +46,6 @@ def save(
         if tensor.requires_grad or not isinstance(tensor, torch.nn.Parameter)
     }
     moments: dict[str, Tensor] = {}
-    callbacks: dict[str, Any] = {}
     if resumable:
         optimizer = trainer.optimizers[0]
         moments = {
@@ -45,8 +53,6 @@ def save(
             for name, tensor in trained.items()
             for key, value in optimizer.state.get(tensor, {}).items()
         }
-        callbacks = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}  # type: ignore[attr-defined]
-        callbacks[AUDIT] = mixture.audit.state_dict()
     blueprint = module.blueprint.at_resolution(mixture.resolution_after(trainer.global_step))
     lora = asdict(module.lora) if module.lora else None
     earlier = module.last_checkpoint
@@ -59,11 +65,16 @@ def save(
             "frozen": {n: t for n, t in state.items() if n not in trained},
             "optimizer": moments,
         },
-        callbacks=callbacks,
+        callbacks=_callback_states(trainer) if resumable else {},
         same_frozen=earlier if earlier and gather(earlier.is_dir())[0] else None,
     )
     if resumable:
         module.last_checkpoint = folder
+
+
+def _callback_states(trainer: L.Trainer) -> dict[str, Any]:
+    states = {callback.state_key: callback.state_dict() for callback in callbacks_of(trainer)}
+    return states | {AUDIT: Mixture.of(trainer).audit.state_dict()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,53 +91,90 @@ class Saving:
 class Checkpoints(L.Callback):
     """Saves on schedule, at the end, and on SIGTERM or Ctrl-C, always between two steps."""
 
-    def __init__(self, folder: str | Path, when: Saving = Saving()) -> None:
-        self.folder, self.when = Path(folder), when
+    def __init__(self, folder: str | Path, when: Saving | None = None) -> None:
+        self.folder, self.when = Path(folder), when or Saving()
         self.signal = 0
+        self.handlers: dict[int, Any] = {}
+        self.validating = False
+        """In a checkpoint, it says that its step's validation is still to be done."""
 
-    def on_train_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+    def state_dict(self) -> dict[str, Any]:
+        return {"validating": self.validating}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.validating = state["validating"]
+
+    def on_fit_start(self, trainer: L.Trainer, _: L.LightningModule) -> None:
+        if len(set(steps := gather(trainer.global_step))) > 1:
+            raise PalixError(
+                f"Some processes found step {min(steps)} in {self.folder}, and others step {max(steps)}. "
+                "Put run_dir on a file system that all nodes share."
+            )
+        if trainer.is_global_zero:
+            remove_drafts(self.folder)
         self.saved_step, self.saved_time = trainer.global_step, time.monotonic()
-        # Lightning's own handler talks to the other ranks, and hangs when only one was signalled.
-        self.handlers = {
-            number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)
-        }
+        if self.validating and trainer.enable_validation:
+            validate_now(trainer)
 
-    def on_train_batch_start(self, trainer: L.Trainer, module: PaLIXModule, *_: Any) -> None:  # type: ignore[override]
+    def on_train_start(self, *_: Any) -> None:
+        self.handlers = {kind: signal.signal(kind, self._note) for kind in (signal.SIGTERM, signal.SIGINT)}
+
+    def on_train_batch_start(self, trainer: L.Trainer, *_: Any) -> None:
         """Not at a step's end: by now the step's validation is logged too."""
+        self.validating = False
+        self.stop_if_signalled(trainer)
         steps, minutes = self.when.every_n_steps, self.when.every_minutes
-        late = minutes is not None and time.monotonic() - self.saved_time > 60 * minutes
-        signals, lates = zip(*gather((self.signal, late)), strict=True)
-        if any(signals) or lates[0] or (steps and trainer.global_step % steps == 0):
-            self._save(trainer, module)
-        if any(signals):
-            raise Interrupted(128 + max(signals))
+        late = minutes is not None and any_rank(time.monotonic() - self.saved_time > 60 * minutes)
+        if late or (steps and trainer.global_step % steps == 0):
+            self._save(trainer)
 
-    def on_validation_start(self, trainer: L.Trainer, module: PaLIXModule) -> None:  # type: ignore[override]
-        if trainer.state.fn == "fit" and trainer.should_stop:
-            self._save(trainer, module)
+    def on_validation_start(self, trainer: L.Trainer, _: L.LightningModule) -> None:
+        self.validating = trainer.state.fn == "fit" and not trainer.sanity_checking
+        if self.validating and trainer.should_stop:
+            self._save(trainer)  # So that a last evaluation which fails costs no training.
 
-    def on_validation_batch_start(self, trainer: L.Trainer, module: PaLIXModule, *_: Any) -> None:  # type: ignore[override]
-        if trainer.state.fn == "fit" and not trainer.sanity_checking and any(signals := gather(self.signal)):
-            self._save(trainer, module)
-            raise Interrupted(128 + max(signals))
+    def on_validation_batch_start(self, trainer: L.Trainer, *_: Any, **__: Any) -> None:
+        self.stop_if_signalled(trainer)
 
-    def on_train_end(self, trainer: L.Trainer, module: PaLIXModule) -> None:  # type: ignore[override]
-        self._save(trainer, module)
-        for number, handler in self.handlers.items():
-            signal.signal(number, handler)
+    def on_train_end(self, trainer: L.Trainer, _: L.LightningModule) -> None:
+        self.validating = False
+        self._save(trainer)
+        self._restore_handlers()
+
+    def on_exception(self, *_: Any) -> None:
+        self._restore_handlers()
+
+    def stop_if_signalled(self, trainer: L.Trainer) -> None:
+        """A signal to any rank stops them all. Every rank must call it."""
+        if number := max(gather(self.signal)):
+            self._save(trainer)
+            raise Interrupted(128 + number)
 
     def _note(self, number: int, _: object) -> None:
         if self.signal == number == signal.SIGINT:
             raise KeyboardInterrupt
         self.signal = number
 
-    def _save(self, trainer: L.Trainer, module: PaLIXModule) -> None:
-        if trainer.global_step == self.saved_step:
-            return
-        save(trainer, module, self.folder / f"step-{trainer.global_step:08}")
-        self.saved_step, self.saved_time = trainer.global_step, time.monotonic()
-        for old in checkpoints_in(self.folder)[: -self.when.keep] if trainer.is_global_zero else ():
-            remove_checkpoint(old)
+    def _restore_handlers(self) -> None:
+        while self.handlers:
+            signal.signal(*self.handlers.popitem())
+
+    def _save(self, trainer: L.Trainer) -> None:
+        folder = self.folder / f"step-{trainer.global_step:08}"
+        if trainer.global_step != self.saved_step:
+            save(trainer, cast(PaLIXModule, trainer.lightning_module), folder)
+            self.saved_step, self.saved_time = trainer.global_step, time.monotonic()
+            for old in checkpoints_in(self.folder)[: -self.when.keep] if trainer.is_global_zero else ():
+                remove_checkpoint(old)
+        elif trainer.is_global_zero and folder.is_dir():  # The step may have been validated since.
+            write_callback_states(folder, _callback_states(trainer))
+
+
+def stop_if_signalled(trainer: L.Trainer) -> None:
+    """For long work between two steps, such as an evaluation. Every rank must call it equally often."""
+    for callback in callbacks_of(trainer):
+        if isinstance(callback, Checkpoints):
+            callback.stop_if_signalled(trainer)
 
 
 class Resume(L.Callback):
@@ -135,32 +183,27 @@ class Resume(L.Callback):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
 
-    def setup(self, trainer: L.Trainer, module: PaLIXModule, stage: str) -> None:  # type: ignore[override]
+    def setup(self, trainer: L.Trainer, module: L.LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
         start_at(trainer, self.checkpoint.step)
-        module.last_checkpoint = self.checkpoint.folder
+        cast(PaLIXModule, module).last_checkpoint = self.checkpoint.folder
         states = self.checkpoint.callback_states()
         Mixture.of(trainer).audit.load_state_dict(states[AUDIT])
-        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        for callback in callbacks_of(trainer):
             if states.get(callback.state_key):
                 callback.load_state_dict(states[callback.state_key])
 
-    def on_train_start(self, trainer: L.Trainer, module: PaLIXModule) -> None:  # type: ignore[override]
-        optimizer = trainer.optimizers[0]
-        parameters = {stored_name(name): parameter for name, parameter in module.net.named_parameters()}
+    def on_train_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        net = cast(PaLIXModule, module).net
+        parameters = {stored_name(name): parameter for name, parameter in net.named_parameters()}
         for stored in self.checkpoint.names:
             if stored.startswith(OPTIMIZER):
                 name, _, key = stored.removeprefix(OPTIMIZER).rpartition("/")
-                parameter, value = parameters[name], self.checkpoint.tensor(stored)
+                parameter = parameters[name]
                 if key.startswith("exp_avg"):  # AdamW's moments are sharded as their parameter is.
                     state = torch.empty_like(parameter, requires_grad=False)
-                    sharding.assign(state, value)
+                    local(state).copy_(self.checkpoint.tensor(stored, my_rows(parameter)))
                 else:
-                    state = value.to(module.device, copy=True)
-                optimizer.state[parameter][key] = state
-
-
-def start_at(trainer: L.Trainer, step: int) -> None:
-    """Sets the counters behind `global_step` and the validation interval. Our data needs no other state."""
-    loop = trainer.fit_loop.epoch_loop
-    loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
-    loop.batch_progress.total.ready = loop.batch_progress.total.completed = step
+                    state = self.checkpoint.tensor(stored).to(module.device)
+                trainer.optimizers[0].state[parameter][key] = state

@@ -1,5 +1,6 @@
 """FSDP2, applied from outside the model. A sharded tensor is cut by rows."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -15,6 +16,8 @@ from palix.errors import PalixError
 from palix.model.backbone import Block
 from palix.model.vision import VisionEncoder
 from palix.training.ranks import rank
+
+ALL_ROWS = slice(0, None)
 
 
 def blocks(net: nn.Module) -> list[nn.Module]:
@@ -38,7 +41,7 @@ def _recomputed(forward: Callable, *args: object, **kwargs: object) -> object:
 def shard(net: nn.Module, device: torch.device, shard_size: int, dtype: torch.dtype) -> None:
     """Spreads each block over `shard_size` ranks. Further ranks hold copies: a hybrid mesh."""
     replicas, left_over = divmod(dist.get_world_size(), shard_size)
-    if left_over or not replicas:
+    if left_over or replicas < 1:
         raise PalixError(f"shard_size={shard_size} does not divide the {dist.get_world_size()} processes.")
     if replicas == 1:
         mesh = init_device_mesh(device.type, (shard_size,), mesh_dim_names=("shard",))
@@ -60,12 +63,14 @@ def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
-def first_row(tensor: Tensor) -> int:
-    """Where this rank's rows start in the whole tensor."""
+def my_rows(tensor: Tensor) -> slice:
+    """Where this rank's rows lie in the whole tensor."""
     if not isinstance(tensor, DTensor):
-        return 0
+        return ALL_ROWS
     mesh = tensor.device_mesh
-    return min(len(tensor), mesh.get_local_rank("shard") * -(-len(tensor) // mesh.shape[-1]))
+    share = math.ceil(len(tensor) / mesh.shape[-1])
+    start = mesh.get_local_rank("shard") * share
+    return slice(min(start, len(tensor)), min(start + share, len(tensor)))
 
 
 def is_first_copy(tensor: Tensor) -> bool:
@@ -73,8 +78,15 @@ def is_first_copy(tensor: Tensor) -> bool:
     return rank() < (tensor.device_mesh.shape[-1] if isinstance(tensor, DTensor) else 1)
 
 
-@torch.no_grad()
-def assign(tensor: Tensor, value: Tensor) -> None:
-    """Copies this rank's rows of a whole value."""
-    mine = local(tensor)
-    mine.copy_(value[first_row(tensor) :][: len(mine)] if tensor.ndim else value)
+def summed(value: Tensor, *, over: Tensor) -> Tensor:
+    """Adds up `value`, in place, across the ranks that share out the rows of `over`."""
+    if isinstance(over, DTensor):
+        dist.all_reduce(value, group=over.device_mesh.get_group("shard"))
+    return value
+
+
+def joined(rows: Tensor, *, over: Tensor) -> Tensor:
+    """From a value for each of this rank's rows of `over`, one for each of all its rows."""
+    everyones = rows.new_zeros(len(over), *rows.shape[1:])
+    everyones[my_rows(over)] = rows
+    return summed(everyones, over=over)
