@@ -169,7 +169,7 @@ class SelfCache:
         self.store[:rows, :, :, self.length] = qkv[:, 1:]
         self.length += 1
         key, value = self.store[:rows, :, :, : self.length].unbind(1)
-        bias = self.past_bias[..., -self.length :]
+        bias = self.past_bias[..., -self.length :].contiguous()  # CUDA's kernels need an aligned start.
         return _attend_block(qkv[:, 0, :, None], key, value, None, bias, dropout, 0)[:, :, 0]
 
     def keep(self, rows: Tensor) -> None:
