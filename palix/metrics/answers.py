@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
-from palix.errors import PalixError
-from palix.metrics.base import MeanMetric, references
+from palix.metrics.base import MeanMetric, TooFewExamples, references
 from palix.records import Prediction
 
 _COUNT_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
@@ -44,7 +43,9 @@ class RealAccuracy(Top1):
     def statistics(self, predictions: Sequence[Prediction]) -> NDArray[np.float64]:
         counted = np.array([bool(example.references or example.error) for example in predictions])
         if not counted.any():
-            raise PalixError(f"{self.name} needs references, and no example has any. Use a labelled split.")
+            raise TooFewExamples(
+                f"{self.name} needs references, and no example has any. Use a labelled split."
+            )
         statistics = np.zeros((len(predictions), 2))
         statistics[counted] = super().statistics(list(compress(predictions, counted)))
         return statistics

@@ -23,6 +23,10 @@ Resampler = Callable[[NDArray[np.int64]], Scores]
 """Scores the examples at the given positions, which may repeat."""
 
 
+class TooFewExamples(PalixError):
+    """These examples give no score, though more of their kind could."""
+
+
 class CorpusMetric(Metric):
     """A metric of a whole evaluation set. A new one needs a `name` and a `score`.
 
@@ -137,7 +141,7 @@ class SubScore(CorpusMetric):
     def score(self, predictions: Sequence[Prediction]) -> Scores:
         scores = self.metric.score(predictions)
         if self.name not in scores:
-            raise PalixError(f"These examples give no {self.name}, only {', '.join(scores)}.")
+            raise TooFewExamples(f"These examples give no {self.name}, only {', '.join(scores)}.")
         return {self.name: scores[self.name], **scores}
 
     def describe(self, predictions: Sequence[Prediction]) -> str:
@@ -169,12 +173,16 @@ def texts(example: Prediction) -> tuple[str, tuple[str, ...]]:
 def detail(example: Prediction, key: str, kind: type = object) -> Any:
     """An entry of the example's details that a score cannot do without."""
     if key not in example.details:
-        present = ", ".join(example.details) or "nothing"
-        raise PalixError(f"Example {example.id!r} needs {key!r} in its details, which hold {present}.")
+        raise missing_detail(example, key)
     value = example.details[key]
     if not isinstance(value, (list, tuple) if kind is list else kind):
         raise PalixError(f"In example {example.id!r}, {key!r} must be a {kind.__name__}, not {value!r}.")
     return value
+
+
+def missing_detail(example: Prediction, key: str) -> PalixError:
+    present = ", ".join(example.details) or "nothing"
+    return PalixError(f"Example {example.id!r} needs {key!r} in its details, which hold {present}.")
 
 
 def _gather_bytes(payload: Tensor, group: Any = None) -> list[Any]:

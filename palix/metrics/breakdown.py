@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from palix.errors import PalixError
-from palix.metrics.base import CorpusMetric, Scores, detail
+from palix.metrics.base import CorpusMetric, Scores, missing_detail
 from palix.records import Prediction
 
 
@@ -39,10 +39,13 @@ def split_scores(metric: CorpusMetric, predictions: Sequence[Prediction], column
 
 
 def group_by(predictions: Sequence[Prediction], column: str) -> dict[Any, list[Prediction]]:
-    """Groups in order of their value. An unreadable example whose value is unknown goes under None."""
+    """Groups in order of their value. Examples that have none go under None."""
+    readable = [example for example in predictions if not example.error]
+    if readable and not any(column in example.details for example in predictions):
+        raise missing_detail(readable[0], column)
     groups = defaultdict(list)
     for example in predictions:
-        value = example.details.get(column) if example.error else detail(example, column)
+        value = example.details.get(column)
         if isinstance(value, list | dict):
             raise PalixError(f"Cannot split by {column!r}: example {example.id!r} has several values there.")
         groups[value].append(example)

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 
-from palix.errors import PalixError
-from palix.metrics.base import AdditiveMetric, MeanMetric, Scores, references, texts
+from palix.metrics.base import AdditiveMetric, MeanMetric, Scores, TooFewExamples, references, texts
 from palix.metrics.ngrams import MAX_ORDER, Corpus, NGrams
 from palix.metrics.ptb import has_unspaced_script, tokenize
 from palix.records import Prediction
@@ -30,7 +29,7 @@ class Cider(CaptionMetric):
 
     def statistics(self, predictions: Sequence[Prediction]) -> NDArray[np.float64]:
         if len(predictions) < 2:
-            raise PalixError(
+            raise TooFewExamples(
                 "CIDEr needs at least two images: it weighs words by how few images' references use them, "
                 "so one image always scores 0. Score more images, or use bleu or rouge_l."
             )

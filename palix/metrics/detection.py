@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from palix.errors import PalixError
-from palix.metrics.base import CorpusMetric, Resampler, Scores, detail, require_examples
+from palix.metrics.base import CorpusMetric, Resampler, Scores, TooFewExamples, detail, require_examples
 from palix.records import Box, Prediction
 
 if TYPE_CHECKING:
@@ -111,7 +111,9 @@ class CocoMap(CorpusMetric):
             if any(not box.crowd for scene in images.values() for box in scene.truths)
         }
         if not matches:
-            raise PalixError(f"{self.name} needs objects to find, and no example has a reference box of one.")
+            raise TooFewExamples(
+                f"{self.name} needs objects to find, and no example has a reference box of one."
+            )
         return matches
 
 

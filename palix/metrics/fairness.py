@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,10 @@ class Gap:
     @property
     def significant(self) -> bool:
         return self.p_value < _ALPHA
+
+    def record(self) -> dict[str, Any]:
+        """As JSON values."""
+        return asdict(self) | {"difference": self.difference, "significant": self.significant}
 
 
 def flagged_rates(
@@ -115,7 +119,7 @@ def demographic_parity(
     group. `groups` may be left out if the column has two values.
     """
     scored = [example for example in predictions if not example.error]
-    present = list(group_by(scored, column))
+    present = [group for group in group_by(scored, column) if group is not None]
     groups = groups or present
     if len(set(groups)) != 2 or not set(groups) <= set(present):
         raise PalixError(f"Demographic parity compares two groups. Name two values of {column!r}: {present}.")

@@ -9,7 +9,7 @@ from palix.metrics.captions import Bleu, Cider, RougeL
 from palix.metrics.detection import CocoMap, LvisAp
 from palix.metrics.knowledge import InfoSeek, Oven
 from palix.metrics.transcription import Cer, Wer
-from palix.metrics.vqa import SoftAccuracy, TextVqaAccuracy, VqaAccuracy
+from palix.metrics.vqa import TextVqaAccuracy, VqaAccuracy
 from palix.metrics.wups import Wups
 
 _METRICS: tuple[type[CorpusMetric], ...] = (
@@ -18,7 +18,6 @@ _METRICS: tuple[type[CorpusMetric], ...] = (
     RougeL,
     VqaAccuracy,
     TextVqaAccuracy,
-    SoftAccuracy,
     Anls,
     RelaxedAccuracy,
     ExactMatch,

@@ -38,17 +38,24 @@ _SPELLINGS = {
 
 
 class VqaAccuracy(MeanMetric):
-    """The official VQA accuracy. Where all the people agree, it compares the raw text, case included."""
+    """The official VQA accuracy. Where all the people agree, it compares the raw text, case included.
+
+    LXMERT's files list each answer's credit in place of the people's answers: `details["answer_scores"]`.
+    """
 
     name = "vqa_accuracy"
 
     def credit(self, example: Prediction) -> float:
+        if "answer_scores" in example.details:
+            return _listed_credit(example)
         answer, *truths = map(_one_line, (example.prediction, *references(example)))
         if len(set(truths)) > 1:
             answer, *truths = map(normalise, (answer, *truths))
         return _agreement(answer, truths)
 
     def describe(self, predictions: Sequence[Prediction]) -> str:
+        if any("answer_scores" in example.details for example in predictions):
+            return "from LXMERT's table of credits, not the official ten answers"
         if any(0 < len(example.references) < 4 for example in predictions):
             return "full marks need four agreeing references, and some questions have fewer: try exact_match"
         return ""
@@ -67,17 +74,6 @@ class TextVqaAccuracy(VqaAccuracy):
         return _agreement(answer, truths)
 
 
-class SoftAccuracy(MeanMetric):
-    """VQA accuracy from `details["answer_scores"]`, LXMERT's table of each answer's credit."""
-
-    name = "soft_accuracy"
-
-    def credit(self, example: Prediction) -> float:
-        answer = normalise(_one_line(example.prediction))
-        scores = detail(example, "answer_scores", dict)
-        return max((score for text, score in scores.items() if normalise(text) == answer), default=0.0)
-
-
 @lru_cache(maxsize=2**16)
 def normalise(answer: str) -> str:
     """The VQA challenge's treatment of punctuation, case, number words, articles and contractions."""
@@ -88,6 +84,12 @@ def normalise(answer: str) -> str:
     }
     words = _FULL_STOP.sub("", answer.translate(replacements)).lower().split()
     return " ".join(_SPELLINGS.get(word, word) for word in words if word not in _ARTICLES)
+
+
+def _listed_credit(example: Prediction) -> float:
+    answer = normalise(_one_line(example.prediction))
+    scores = detail(example, "answer_scores", dict)
+    return max((score for text, score in scores.items() if normalise(text) == answer), default=0.0)
 
 
 def _one_line(text: str) -> str:

@@ -77,8 +77,8 @@ def test_vqa_normalisation(answer, expected):
 
 
 @pytest.mark.parametrize(("prediction", "expected"), [("Russian.", 100), ("greek", 60), ("dutch", 0)])
-def test_soft_accuracy(prediction, expected):
-    assert score("soft_accuracy", prediction, [], answer_scores={"russian": 1, "greek": 0.6}) == expected
+def test_vqa_accuracy_from_listed_credits(prediction, expected):
+    assert score("vqa_accuracy", prediction, [], answer_scores={"russian": 1, "greek": 0.6}) == expected
 
 
 def test_real_accuracy_leaves_out_images_without_labels():

@@ -65,7 +65,7 @@ def test_an_example_that_lost_its_references_stays_in_the_denominator(name):
     assert metric.score([*SEVEN, lost])[name] == pytest.approx(metric.score(SEVEN)[name] * 7 / 8, rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["cider", "exact_match", "cer", "map", "soft_accuracy", "oven"])
+@pytest.mark.parametrize("name", ["cider", "exact_match", "cer", "map", "vqa_accuracy", "oven"])
 def test_missing_truth_is_explained(name):
     with pytest.raises(PalixError, match="no predictions"):
         metrics.create(name).score([])

@@ -65,7 +65,7 @@ def test_boxes_drawn_on_a_sideways_photo(write, tmp_path):
     PHOTO.save(tmp_path / "a.jpg", exif=exif)
     path = write("boxes.json", coco())
     with pytest.raises(BadRow, match="boxes_on: stored"):
-        open_source(path)[0]
+        open_source(path)[0]["image"]
     turned = sources.CocoInstances(path, boxes_on="stored")
     assert turned.column("boxes")[0][0].box == turned[0]["boxes"][0].box == (15, 0, 20, 10)
 

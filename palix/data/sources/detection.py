@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import UserDict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -28,12 +29,13 @@ class DetectionSource(NativeSource):
     def __getitem__(self, index: int) -> Row:
         row = super().__getitem__(index)
         if self.boxes_on == "stored":
-            return _turned_upright(row)
+            return _turned_upright(row) if _size_if_readable(row["image"]) else row
         width, height = row["width"], row["height"]
         if width != height and _size_if_readable(row["image"]) == (height, width):
-            raise BadRow(
+            return _WithUnusableImage(
+                row,
                 f"{self.where(index)}: the boxes were drawn on a {width}x{height} image, but upright it is "
-                f"{height}x{width}. If the labelling tool ignored EXIF, give the reader `boxes_on: stored`."
+                f"{height}x{width}. If the labelling tool ignored EXIF, give the reader `boxes_on: stored`.",
             )
         return row
 
@@ -41,6 +43,19 @@ class DetectionSource(NativeSource):
         if self.boxes_on == "stored" and name in ("boxes", "width", "height"):
             return [row[name] for row in self]
         return super()._column(name)
+
+
+class _WithUnusableImage(UserDict[str, Any]):
+    """A row that is bad only once its image is asked for, so that its boxes can still count as missed."""
+
+    def __init__(self, row: Row, reason: str) -> None:
+        super().__init__(row)
+        self.reason = reason
+
+    def __getitem__(self, name: str) -> Any:
+        if name == "image":
+            raise BadRow(self.reason)
+        return super().__getitem__(name)
 
 
 def _size_if_readable(image: Path) -> tuple[int, int] | None:
