@@ -1,83 +1,19 @@
-"""Scores a mixture's evaluation tasks with corpus-level metrics, whenever the trainer validates."""
+"""Scores evaluation tasks with corpus-level metrics, and keeps their predictions."""
 
 import logging
-from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import ClassVar
 
 import lightning as L
 
 from palix import metrics
-from palix.data.mixture import Mixture
+from palix.callbacks.base import TaskCallback, callbacks_of, predictions_folder
+from palix.callbacks.scoring import overall_scores, rehearse, subgroup_scores
 from palix.data.task import Task
-from palix.errors import PalixError
 from palix.metrics.submissions import check_submission, write_submission
 from palix.records import Prediction
-from palix.training import PaLIXModule
-from palix.training.answering import predictions
+from palix.training.answering import blank_predictions, predict
 
 log = logging.getLogger(__name__)
-
-
-def score(task: Task, made: Sequence[Prediction], *, split: bool = True) -> dict[str, float]:
-    """Each of the task's metrics with its sub-scores, and its headline for each value of `split_by`."""
-    scores: dict[str, float] = {}
-    for name in task.metrics:
-        metric = metrics.create(name)
-        if name not in scores:
-            scores |= metric.score(made)
-        for column in task.split_by if split else ():
-            for value, group in metrics.breakdown.group_by(made, column).items():
-                with suppress(
-                    PalixError
-                ):  # A group can be too small for a metric, as one image is for CIDEr.
-                    scores[f"{name}/{column}={value}"] = metric.score(group)[name]
-    return scores
-
-
-class TaskCallback(L.Callback):
-    """Does something with each evaluation task, after the held-out loss."""
-
-    kinds: ClassVar[Sequence[str]] = ("generate", "rank", "detect")
-
-    def __init__(self, *, tasks: Sequence[str] | None = None) -> None:
-        """Without `tasks`, it takes all that it suits."""
-        self.tasks = tasks
-
-    def setup(self, trainer: L.Trainer, module: L.LightningModule, stage: str) -> None:
-        known = Mixture.of(trainer).eval
-        if unknown := [name for name in self.tasks or () if name not in known]:
-            raise PalixError(
-                f"{type(self).__name__}: there is no evaluation task {unknown[0]!r}. There are: {', '.join(known)}."
-            )
-        for name, task in self.chosen(trainer).items():
-            try:
-                self.check(task)
-            except PalixError as error:
-                raise PalixError(f"data.eval.{name}: {error}") from None
-
-    def chosen(self, trainer: L.Trainer) -> dict[str, Task]:
-        tasks = Mixture.of(trainer).eval.items()
-        return {
-            n: task
-            for n, task in tasks
-            if task.evaluation in self.kinds and (self.tasks is None or n in self.tasks)
-        }
-
-    def on_validation_epoch_end(self, trainer: L.Trainer, module: PaLIXModule) -> None:  # type: ignore[override]
-        for name, task in {}.items() if trainer.sanity_checking else self.chosen(trainer).items():
-            module.record(
-                {f"eval/{name}/{key}": value for key, value in self.evaluate(trainer, name, task).items()}
-            )
-
-    def check(self, task: Task) -> None:
-        """Raises now whatever `evaluate` would raise only after training."""
-
-    @abstractmethod
-    def evaluate(self, trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
-        """Values to log under `eval/NAME/`. Every rank is called, and must give the same."""
 
 
 class Evaluation(TaskCallback):
@@ -86,34 +22,32 @@ class Evaluation(TaskCallback):
     def __init__(self, *, tasks: Sequence[str] | None = None) -> None:
         super().__init__(tasks=tasks)
         self.predictions: dict[str, list[Prediction]] = {}
+        """Those of the latest validation, by task."""
 
     def check(self, task: Task) -> None:
-        for name in task.metrics:
-            metrics.create(name)
-        if "cider" in task.metrics and task.size < 2:
-            raise PalixError(
-                "cider compares images with each other, so it needs two or more. Add rows, or set other metrics."
-            )
-        check_submission(task.submission)
+        rehearse(task)
+        if task.submission:
+            check_submission(task.submission, blank_predictions(task, 1))
+
+    def on_validation_epoch_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        self.predictions = {}
 
     def evaluate(self, trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
-        made = self.predictions[name] = predictions(trainer, name)
+        made = self.predictions[name] = predict(trainer, name)
         unread = [prediction.error for prediction in made if prediction.error]
         if trainer.is_global_zero:
-            folder = Path(trainer.default_root_dir, "predictions")
-            folder.mkdir(parents=True, exist_ok=True)
+            folder = predictions_folder(trainer)
             metrics.write_predictions(folder / f"{name}.jsonl", made)
             if task.submission:
-                write_submission(task.submission, folder / f"{name}.submission.json", made)
+                category_ids = getattr(task.rows.source, "category_ids", {})
+                write_submission(task.submission, folder / f"{name}.submission", made, category_ids)
             if unread:
                 log.warning(
-                    "%s: %d of %d examples could not be read, and count as wrong. The first: %s",
-                    name,
-                    len(unread),
-                    len(made),
-                    unread[0],
+                    f"{name}: {len(unread):,} of {len(made):,} examples could not be read, and count as "
+                    f"wrong. The first: {unread[0]}"
                 )
-        return score(task, made) | ({"unread": len(unread)} if unread else {})
+        scores = overall_scores(task, made) | subgroup_scores(task, made)
+        return scores | ({"unread": len(unread)} if unread else {})
 
 
 class Generation(Evaluation):
@@ -132,3 +66,10 @@ class Detection(Evaluation):
     """For tasks whose answer is boxes."""
 
     kinds = ("detect",)
+
+
+def latest_predictions(trainer: L.Trainer) -> dict[str, list[Prediction]]:
+    """What the trainer's evaluation callbacks have predicted in this validation so far, by task."""
+    return {
+        name: made for each in callbacks_of(trainer, Evaluation) for name, made in each.predictions.items()
+    }

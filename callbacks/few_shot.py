@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import lightning as L
 
-from palix.callbacks.evaluation import TaskCallback, score
-from palix.data.shots import Shots
+from palix.callbacks.base import TaskCallback
+from palix.callbacks.scoring import overall_scores, rehearse, subgroup_scores
+from palix.data.shots import MAX_SHOTS, Shots
 from palix.data.task import Task
-from palix.training.answering import predictions
+from palix.training.answering import predict
 
 
 class FewShotCurve(TaskCallback):
-    """Logs `eval/TASK/N_shots/METRIC`, the mean over seeds, and `..._std`. A seed draws the pool and the shots."""
+    """Logs `eval/TASK/N_shots/METRIC`, the mean over seeds, and its standard deviation as `..._std`."""
 
     def __init__(
         self,
@@ -23,28 +24,39 @@ class FewShotCurve(TaskCallback):
         text_shots_at_zero: int = 0,
         tasks: Sequence[str] | None = None,
     ) -> None:
-        """The paper's zero-shot protocol is `text_shots_at_zero=2`."""
+        """A seed draws the pool and the shots. The paper's zero-shot protocol is `text_shots_at_zero=2`."""
         super().__init__(tasks=tasks)
-        self.seeds = seeds
-        self.settings = {
-            count: Shots(count=count or text_shots_at_zero, text_only=not count) for count in shots
-        }
+        if not shots or not seeds or not all(0 <= n <= MAX_SHOTS for n in (*shots, text_shots_at_zero)):
+            raise ValueError(f"shots and seeds need a value each, and shots are from 0 to {MAX_SHOTS}")
+        self.shots, self.seeds, self.text_shots_at_zero = shots, seeds, text_shots_at_zero
+
+    def suits(self, task: Task) -> bool:
+        return super().suits(task) and bool(task.metrics)
+
+    def check(self, task: Task) -> None:
+        rehearse(self._variants(task, max(self.shots))[0])
 
     def evaluate(self, trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
         curve = {}
-        own = task.shots or Shots()
-        for count, setting in self.settings.items():
-            shots = replace(
-                own, count=setting.count, at_least=None, text_only=setting.text_only or own.text_only
-            )
-            variants = [
-                task.with_shots(replace(shots, seed=seed)) for seed in (self.seeds if shots.count else [0])
-            ]
-            runs = [
-                score(task, predictions(trainer, name, variant.held_out), split=False) for variant in variants
-            ]
-            for metric in task.metrics:
+        for count in self.shots:
+            runs = [self._scores(trainer, name, variant) for variant in self._variants(task, count)]
+            for metric in runs[0]:
                 values = [run[metric] for run in runs]
                 curve[f"{count}_shots/{metric}"] = statistics.mean(values)
-                curve[f"{count}_shots/{metric}_std"] = statistics.stdev(values) if values[1:] else 0.0
+                if len(values) > 1:
+                    curve[f"{count}_shots/{metric}_std"] = statistics.stdev(values)
         return curve
+
+    def _variants(self, task: Task, count: int) -> list[Task]:
+        """The task with this many shots, once for each seed that can make a difference."""
+        shots = replace(task.shots or Shots(), count=count, at_least=None)
+        if not count:
+            shots = replace(shots, count=self.text_shots_at_zero, text_only=True)
+        seeds = self.seeds if shots.count else self.seeds[:1]
+        return [task.with_shots(replace(shots, seed=seed)) for seed in seeds]
+
+    @staticmethod
+    def _scores(trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
+        made = predict(trainer, name, task.held_out)
+        overall = overall_scores(task, made)
+        return {metric: overall[metric] for metric in task.metrics} | subgroup_scores(task, made)

@@ -8,12 +8,13 @@ import numpy as np
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image, ImageDraw, ImageFont
 
-from palix.callbacks.evaluation import TaskCallback
+from palix.callbacks.base import TaskCallback, looks
+from palix.callbacks.evaluation import latest_predictions
 from palix.data.pictures import decode
 from palix.data.task import Task
 from palix.errors import BadRow
 from palix.records import Box, Prediction
-from palix.training.answering import predictions
+from palix.training.answering import predict
 
 HEIGHT, LINE = 320, 18
 TRUE, PREDICTED = "lime", "magenta"
@@ -24,20 +25,26 @@ class Gallery(TaskCallback):
 
     def __init__(self, *, examples: int = 8, tasks: Sequence[str] | None = None) -> None:
         super().__init__(tasks=tasks)
+        if examples < 1:
+            raise ValueError("examples is 1 or more")
         self.examples = examples
+
+    def suits(self, task: Task) -> bool:
+        return super().suits(task) and looks(task)
 
     def evaluate(self, trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
         boards = [logger.experiment for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]
-        if not boards or not task.rows.has("image"):
+        if not boards:
             return {}
-        made = {prediction.id: prediction for prediction in predictions(trainer, name, limit=self.examples)}
+        made = latest_predictions(trainer).get(name) or predict(trainer, name, limit=self.examples)
+        by_id = {prediction.id: prediction for prediction in made}
         for index in range(min(self.examples, task.size)) if trainer.is_global_zero else ():
             try:
                 example = task.held_out(index)[0]
                 frames = [frame for picture in example.images for frame in decode(picture)]
             except BadRow:
                 continue
-            picture = card(frames, task.tokenizer.render(example.prompt), made[example.id])
+            picture = card(frames, task.tokenizer.render(example.prompt), by_id[example.id])
             for board in boards:
                 board.add_image(f"{name}/{index}", np.array(picture), trainer.global_step, dataformats="HWC")
         return {}
@@ -72,12 +79,6 @@ def card(frames: Sequence[Image.Image], prompt: str, prediction: Prediction) -> 
     for box in prediction.reference_boxes or ():
         outline(box, TRUE)
     for box in prediction.boxes or ():
-        pen.text(
-            outline(box, PREDICTED),
-            f"{box.label} {box.score:.2f}",
-            PREDICTED,
-            font,
-            stroke_width=1,
-            stroke_fill="white",
-        )
+        corner = outline(box, PREDICTED)
+        pen.text(corner, f"{box.label} {box.score:.2f}", PREDICTED, font, stroke_width=1, stroke_fill="white")
     return picture

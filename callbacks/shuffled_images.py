@@ -5,22 +5,27 @@ from dataclasses import dataclass, replace
 
 import lightning as L
 
-from palix.callbacks.evaluation import TaskCallback, score
+from palix.callbacks.base import TaskCallback, looks
+from palix.callbacks.scoring import overall_scores, rehearse
 from palix.data.order import shuffled_row
 from palix.data.pictures import digest
 from palix.data.task import Task
 from palix.errors import BadRow
 from palix.records import Example
-from palix.training.answering import predictions
+from palix.training.answering import predict
 
 
 class ShuffledImages(TaskCallback):
     """Logs `eval/TASK/shuffled/METRIC`. A score that stays high there was not earned from the image."""
 
+    def suits(self, task: Task) -> bool:
+        return super().suits(task) and bool(task.metrics) and looks(task)
+
+    def check(self, task: Task) -> None:
+        rehearse(task)
+
     def evaluate(self, trainer: L.Trainer, name: str, task: Task) -> dict[str, float]:
-        if not task.metrics or not task.rows.has("image"):
-            return {}
-        scores = score(task, predictions(trainer, name, WithOtherImages(task)), split=False)
+        scores = overall_scores(task, predict(trainer, name, WithOtherImages(task)))
         return {f"shuffled/{metric}": scores[metric] for metric in task.metrics}
 
 
@@ -33,10 +38,9 @@ class WithOtherImages:
         own = list(map(digest, examples[0].images))
         # Several rows may share an image, so the first other row is not always another image.
         for offset in range(1, self.task.size + 1):
+            row = shuffled_row((index + offset) % self.task.size, self.task.size, "images")
             with suppress(BadRow):
-                other = self.task.held_out(
-                    shuffled_row((index + offset) % self.task.size, self.task.size, "images")
-                )[0]
+                other = self.task.held_out(row)[0]
                 if list(map(digest, other.images)) != own:
                     return [replace(example, images=other.images) for example in examples]
         raise BadRow("there is no other image to show in its place")

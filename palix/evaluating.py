@@ -1,7 +1,7 @@
 """An evaluation from start to end: predictions, scores with their intervals, and the files that keep them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,28 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from palix import metrics, recipe, report
 from palix.building import convert
-from palix.callbacks import Gallery
+from palix.callbacks import FairnessCheck, Gallery, scoring
+from palix.callbacks.base import callbacks_of
+from palix.callbacks.evaluation import latest_predictions
 from palix.console import say
 from palix.data.mixture import Mixture
 from palix.errors import PalixError
 from palix.experiment import Experiment
 from palix.hardware import share_cores
-from palix.records import Prediction
 from palix.training import Blueprint
 from palix.training.checkpoint import Checkpoint
 
 FORMAT = 1
 RESOLUTION = "model.vision.resolution"
 
+Result = dict[str, Any]
+"""A task's entry in scores.json."""
+
 
 def evaluate(
     model: str | Path, name: str, overrides: Sequence[str] = (), *, out: Path | None = None
 ) -> dict[str, Any]:
-    """The contents of scores.json, on the first process. The recipe's own model and training data go unused."""
+    """What scores.json holds, on the first process. The recipe's own model and training data go unused."""
     checkpoint = Checkpoint(model)
     changed = [override.partition("=")[0] for override in overrides]
     if fixed := [key for key in changed if key.split(".")[0] == "model" and key != RESOLUTION]:
@@ -45,13 +49,9 @@ def evaluate(
     mixture.prepare(blueprint.processor(), None)
     mixture.try_tasks()
 
-    if out is None and "run_dir" in changed and not Path(str(experiment.run_dir), "recipe.yaml").exists():
+    if out is None and "run_dir" in changed and not _is_run(Path(str(experiment.run_dir))):
         out = Path(str(experiment.run_dir))
-    if out is not None and (out / "recipe.yaml").exists():
-        raise PalixError(
-            f"{out} is a run's folder, whose own predictions would be replaced. Choose another --out."
-        )
-    folder = out or _new_folder(checkpoint, Path(name).stem)
+    folder = _claim(out or _new_folder(checkpoint, Path(name).stem))
     has_gallery = any(isinstance(callback, Gallery) for callback in experiment.callbacks.values())
     loggers = [TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)] if has_gallery else []
     trainer = experiment.make_trainer(folder, loggers, [])
@@ -60,66 +60,88 @@ def evaluate(
     if not trainer.is_global_zero:
         return {}
 
-    scores = {"format": FORMAT, "model": str(checkpoint.folder), "tasks": _results(trainer)}
-    folder.mkdir(parents=True, exist_ok=True)
+    results = {task: _result(trainer, task) for task in mixture.eval}
+    scores = {"format": FORMAT, "model": str(checkpoint.folder), "tasks": results}
     (folder / "scores.json").write_text(json.dumps(scores, indent=1))
-    _show(scores["tasks"])
+    _show(results)
     say(f"Predictions and scores are in {folder}.")
     return scores
 
 
+def _is_run(folder: Path) -> bool:
+    return (folder / "recipe.yaml").exists()
+
+
 def _new_folder(checkpoint: Checkpoint, name: str) -> Path:
-    run = checkpoint.folder.parent.parent
-    parent = run / "evaluations" if (run / "recipe.yaml").exists() else Path("runs/evaluations")
+    run = checkpoint.folder.absolute().parent.parent
+    parent = run / "evaluations" if _is_run(run) else Path("runs/evaluations")
     folders = (parent / (name if number == 1 else f"{name}-{number}") for number in count(1))
     return next(folder for folder in folders if not (folder / "scores.json").exists())
 
 
-def _results(trainer: L.Trainer) -> dict[str, dict[str, Any]]:
-    made = {
-        name: found
-        for callback in report.evaluations(trainer)
-        for name, found in callback.predictions.items()
+def _claim(folder: Path) -> Path:
+    if _is_run(folder):
+        raise PalixError(f"{folder} is a run, whose own predictions would be replaced. Choose another --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PalixError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
+    return folder
+
+
+def _result(trainer: L.Trainer, name: str) -> Result:
+    task, made = Mixture.of(trainer).eval[name], latest_predictions(trainer).get(name, [])
+    prefix = f"eval/{name}/"
+    scores = {
+        key.removeprefix(prefix): float(value)
+        for key, value in trainer.callback_metrics.items()
+        if key.startswith(prefix)
     }
-    results = {}
-    for name, task in Mixture.of(trainer).eval.items():
-        predictions: list[Prediction] = made.get(name, [])
-        prefix = f"eval/{name}/"
-        scores = {
-            key.removeprefix(prefix): float(value)
-            for key, value in trainer.callback_metrics.items()
-            if key.startswith(prefix)
-        }
-        intervals: dict[str, tuple[float, float]] = {}
-        notes = {}
-        for metric in map(metrics.create, task.metrics if predictions else ()):
-            intervals |= {} if metric.name in intervals else metrics.intervals(metric, predictions)
-            notes[metric.name] = metric.describe(predictions)
-        results[name] = {
-            "examples": len(predictions) or task.size,
-            "unread": int(scores.pop("unread", 0)),
-            "scores": scores,
-            "intervals": intervals,
-            "notes": {metric: note for metric, note in notes.items() if note},
-        }
-    return results
+    gaps = []
+    for check in callbacks_of(trainer, FairnessCheck):  # type: ignore[type-abstract]
+        for gap in check.gaps.get(name, ()):
+            scores.pop(check.key(gap), None)
+            gaps.append({"check": check.name, **gap.record()})
+    notes = {metric: metrics.create(metric).describe(made) for metric in task.metrics if made}
+    return {
+        "examples": len(made) or task.size,
+        "unread": int(scores.pop("unread", 0)),
+        "scores": scores,
+        "intervals": scoring.intervals(task, made) if made else {},
+        "notes": {metric: note for metric, note in notes.items() if note},
+        "gaps": gaps,
+    }
 
 
-def _show(results: dict[str, dict[str, Any]]) -> None:
-    rows = []
-    for name, result in results.items():
-        examples = f"{result['examples']:,}" + (f" ({result['unread']:,} unread)" if result["unread"] else "")
-        for metric, value in sorted(result["scores"].items(), key=lambda pair: pair[0] == "loss") or [
-            ("", None)
-        ]:
-            interval = (
-                "{:.2f} to {:.2f}".format(*result["intervals"][metric])
-                if metric in result["intervals"]
-                else ""
-            )
-            rows.append((name, examples, metric, "" if value is None else f"{value:.2f}", interval))
-            name = examples = ""
-    report.table(("task", "examples", "metric", "score", "95% interval"), rows)
+def _show(results: dict[str, Result]) -> None:
+    report.table(
+        ("task", "examples", "metric", "score", "95% interval"),
+        [row for name, result in results.items() for row in _score_rows(name, result)],
+    )
+    gaps = [row for name, result in results.items() for row in _gap_rows(name, result)]
+    if gaps:
+        say("Significant gaps between subgroups:", "yellow")
+        report.table(("task", "measure", "subgroup", "value", "the rest", "95% interval of the gap"), gaps)
     for name, result in results.items():
         for metric, note in result["notes"].items():
             say(f"{name}, {metric}: {note}", "dim")
+
+
+def _score_rows(name: str, result: Result) -> Iterator[tuple[str, ...]]:
+    examples = f"{result['examples']:,}" + (f" ({result['unread']:,} unread)" if result["unread"] else "")
+    if not result["scores"]:
+        yield name, examples, "not scored", "", ""
+    for metric, value in result["scores"].items():
+        yield name, examples, metric, f"{value:.2f}", _span(result["intervals"].get(metric))
+        name = examples = ""
+
+
+def _gap_rows(name: str, result: Result) -> Iterator[tuple[str, ...]]:
+    for gap in result["gaps"]:
+        if gap["significant"]:
+            measure, subgroup = f"{gap['check']}/{gap['measure']}", f"{gap['column']}={gap['group']}"
+            yield name, measure, subgroup, f"{gap['value']:.2f}", f"{gap['rest']:.2f}", _span(gap["interval"])
+
+
+def _span(interval: Sequence[float] | None) -> str:
+    return "{:.2f} to {:.2f}".format(*interval) if interval else ""
