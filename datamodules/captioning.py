@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from typing import ClassVar
 
 from palix.data.prompts import CAPTION
 from palix.data.rows import Row
@@ -12,7 +13,7 @@ from palix.records import Example
 class Captioning(Task):
     truth = ("caption",)
     gather = "caption"
-    use = "caption"
+    use: ClassVar[str | None] = "caption"
 
     prompt: str = CAPTION
     metrics: Sequence[str] = ("cider", "exact_match")

@@ -5,7 +5,7 @@ from palix.datamodules.vqa import VQA
 
 
 class EpisodicVQA(VQA):
-    """Rows with the same `episode` belong together. An episode is four pairs: three shots and the question."""
+    """Rows with the same `episode` belong together. An episode is three shots and the question."""
 
     use = None
 

@@ -20,6 +20,8 @@ class MultilingualCaptioning(Captioning):
     `translations`, which maps a language to its captions.
     """
 
+    gather = f"caption|{LANGUAGE_COLUMN}"
+
     languages: Sequence[str] = ()
     """Use only these."""
 

@@ -10,7 +10,7 @@ from palix.records import Example
 
 
 class MultipleChoice(VQA):
-    """`choices` is a list, and `answer` the right one's text. With `evaluation: rank` the likeliest is taken."""
+    """`choices` is a list, and `answer` the right one's text. `evaluation: rank` takes the likeliest."""
 
     needs = ("image", "question", "choices")
     use = None

@@ -81,7 +81,7 @@ def region(node: Node) -> Corners:
 
 
 def word_boxes(node: Node) -> list[Corners]:
-    """A text node's `words`, each with a box, or else its own box shared out by characters, as on one line."""
+    """A text node's `words`, each with a box, or else its own box shared out along one line."""
     if node.get("words"):
         return [region(word) for word in node["words"]]
     text, (x0, y0, x1, y1) = str(node["text"]).strip(), region(node)

@@ -5,7 +5,7 @@ import re
 
 from palix.data.rows import Row
 from palix.data.task import Task
-from palix.records import Example, Token
+from palix.records import Example, Text, Token
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
 WORD = re.compile(rf"[{UNSPACED}][\u0e31\u0e34-\u0e3a\u0e47-\u0e4e]*|[^\s{UNSPACED}]+")
@@ -24,5 +24,5 @@ class SplitCaptioning(Task):
         starts = [word.start() for word in WORD.finditer(caption)] or [0]
         position = rng.randrange(len(starts))
         given, rest = caption[: starts[position]].rstrip(), caption[starts[position] :]
-        prompt = [self.ask(row, position=position), given, Token("sentinel", 0)]
+        prompt: Text = [self.ask(row, position=position), given, Token("sentinel", 0)]
         return Example(images=self.pictures(row), prompt=prompt, targets=[rest])

@@ -1,6 +1,8 @@
 """Answer a question about an image or a video."""
 
 import random
+from collections.abc import Sequence
+from typing import ClassVar
 
 from palix.data.prompts import ANSWER
 from palix.data.rows import Row
@@ -9,11 +11,11 @@ from palix.records import Decoding, Example
 
 
 class VQA(Task):
-    """A row may list several people's answers. Training draws one, so common answers are taught more often."""
+    """A row may list several people's answers. Training draws one, so common ones are taught more often."""
 
-    needs = ("image", "question")
+    needs: ClassVar[Sequence[str]] = ("image", "question")
     truth = ("answer",)
-    use = "answer"
+    use: ClassVar[str | None] = "answer"
 
     prompt: str = ANSWER
     decoding: Decoding = Decoding(max_tokens=48)

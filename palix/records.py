@@ -104,6 +104,8 @@ class Example:
         for name in ("targets", "references", "choices"):
             if isinstance(getattr(self, name), str):
                 raise TypeError(f"Example.{name} is a list of texts, not one string")
+        if isinstance(self.images, Picture | str):
+            raise TypeError("Example.images is a list of pictures, such as a task's `pictures(row)` gives")
 
 
 @dataclass
@@ -142,14 +144,13 @@ class Batch:
 
     def map(self, move: Callable[[Tensor], Tensor]) -> Batch:
         """The same batch with every tensor moved, say to a device."""
+        from torch import Tensor  # Here, so that scoring a file does not wait for torch to load.
 
-        def moved(record: Any, *names: str) -> dict[str, Tensor]:
-            return {name: move(value) for name in names if (value := getattr(record, name)) is not None}
+        def moved(record: Any) -> Any:
+            tensors = {name: move(value) for name, value in vars(record).items() if isinstance(value, Tensor)}
+            return replace(record, **tensors)
 
-        images = replace(self.images, **moved(self.images, "pixels", "features"))  # type: ignore[arg-type]
-        return replace(
-            self, images=images, **moved(self, "tokens", "targets", "taught", "taught_places", "emphasis")
-        )  # type: ignore[arg-type]
+        return replace(moved(self), images=moved(self.images))
 
 
 @dataclass(frozen=True, kw_only=True)

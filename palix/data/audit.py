@@ -30,8 +30,8 @@ class Audit:
             tried = self.skipped[task] + self.examples[task]
             if self.skipped[task] > self.max_bad_share * max(tried, MIN_DRAWS):
                 raise PalixError(
-                    f"data.train.{task}: {self.skipped[task]} of {tried} rows could not be read, which is more than "
-                    f"data.max_bad_share={self.max_bad_share:g} allows. The last: {reason}"
+                    f"data.train.{task}: {self.skipped[task]} of {tried} rows could not be read, which is "
+                    f"more than data.max_bad_share={self.max_bad_share:g} allows. The last: {reason}"
                 )
 
     def state_dict(self) -> dict[str, Any]:

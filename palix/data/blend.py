@@ -53,7 +53,6 @@ class Blend:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        super().__init__()
         for name in SIZES:
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} is 1 or more")

@@ -14,7 +14,7 @@ from palix.records import Batch, Images
 
 
 def divide(examples: Sequence[Encoded], budget: int) -> list[list[int]]:
-    """Indices of the examples, in as few even groups of one resolution and like length as the budget allows."""
+    """The examples' indices, in as few even groups, of one resolution and like length, as fit the budget."""
     groups: list[list[int]] = []
     order = sorted(range(len(examples)), key=lambda i: (examples[i].resolution, len(examples[i].tokens)))
     for _, run in groupby(order, lambda i: examples[i].resolution):

@@ -1,6 +1,6 @@
 """Tasks that work with a fixed set of class names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,8 +16,13 @@ class Labelled(Task):
 
     def prepare(self, tokenizer: Tokenizer, *, training: bool) -> None:
         super().prepare(tokenizer, training=training)
-        if self.needs_names() and not self.names:
+        if not self.needs_names():
+            return
+        if not self.names:
             raise PalixError(f"{self.rows.source} names no classes. List them in `labels`.")
+        if training and self.labels and set(self.labels).isdisjoint(self._occurring()):
+            found = ", ".join(sorted(set(self._occurring()))[:20]) or "none"
+            raise PalixError(f"None of `labels` occurs in {self.rows.source}. Its labels include: {found}.")
 
     def needs_names(self) -> bool:
         return True
@@ -26,21 +31,22 @@ class Labelled(Task):
     def names(self) -> list[str]:
         if known := self.labels or self.rows.source.labels:
             return list(dict.fromkeys(known))
-        found: set[str] = set()
+        return sorted(set(self._occurring()))
+
+    def _occurring(self) -> Iterator[str]:
         for row in self.rows.readable():
             with suppress(BadRow):
-                found.update(self.present(row))
-        return sorted(found)
+                yield from self.present(row)
 
     def present(self, row: Row) -> list[str]:
         """The classes that a row has, from its `boxes`, or else from its `labels` or `label`."""
         if "boxes" in row:
             return sorted({box.label for box in row.boxes()})
-        return sorted(set(row.texts("labels" if "labels" in row else "label", required=False)))
+        return sorted(set(row.listed("labels" if "labels" in row else "label")))
 
     def absent(self, row: Row) -> list[str]:
-        """The classes known not to be there. A set that is not labelled exhaustively lists them in each row."""
+        """The classes known not to be there. A set not labelled exhaustively lists them in each row."""
         if "negative_labels" in row:
-            return row.texts("negative_labels", required=False)
+            return row.listed("negative_labels")
         present = set(self.present(row))
         return [name for name in self.names if name not in present]

@@ -22,6 +22,10 @@ MAX_WORKERS = 8
 
 
 class Mixture(Blend, L.LightningDataModule):
+    def __post_init__(self) -> None:
+        L.LightningDataModule.__init__(self)
+        super().__post_init__()
+
     @staticmethod
     def of(trainer: L.Trainer) -> "Mixture":
         datamodule = getattr(trainer, "datamodule", None)

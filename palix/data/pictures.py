@@ -1,7 +1,7 @@
 """From a row to its pictures, and from pictures to pixels."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import xxhash
@@ -33,7 +33,7 @@ def unmarked_pictures(row: Row, frames: int, reader: Literal["pyav", "decord"]) 
     value = row.get(column)
     if isinstance(value, Path) and (column == "video" or value.suffix.lower() in VIDEO_SUFFIXES):
         return [Clip(value, frames, row.number("start"), row.number("end"), reader)]
-    pictures = value if isinstance(value, list) else [value]
+    pictures: list[Any] = value if isinstance(value, list) else [value]
     if not pictures or not all(isinstance(picture, Path | bytes | Image.Image) for picture in pictures):
         raise BadRow(
             f"its {column} is {str(value)[:80]}, not a file's name" if value else f"its {column} is empty"

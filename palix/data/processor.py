@@ -66,8 +66,8 @@ class Processor:
             below = self.resolution // self.stride * self.stride
             nearest = " or ".join(str(size) for size in (below, below + self.stride) if size > 0)
             raise PalixError(
-                f"A resolution of {self.resolution} is not a multiple of {self.stride}, this model's patch size "
-                f"times its pooling. Use {nearest}."
+                f"A resolution of {self.resolution} is not a multiple of {self.stride}, this model's "
+                f"patch size times its pooling. Use {nearest}."
             )
 
     @property

@@ -81,7 +81,13 @@ class Row(Mapping[str, Any]):
         try:
             return json.loads(value or "null") if isinstance(value, str) else value
         except (ValueError, RecursionError):
-            raise BadRow(f"its {name} is not JSON: {value[:80]}") from None
+            raise BadRow(f"its {name} is not JSON: {str(value)[:80]}") from None
+
+    def listed(self, name: str) -> list[str]:
+        """A list of texts. A spreadsheet's cell holds one text, or a list written as JSON."""
+        value = self.get(name)
+        is_json = isinstance(value, str) and value.lstrip().startswith("[")
+        return self.changed(**{name: self.structure(name) if is_json else value}).texts(name, required=False)
 
     def boxes(self, name: str = "boxes") -> list[Box]:
         try:
@@ -118,9 +124,9 @@ def _box(item: Mapping[str, Any]) -> Box:
 
 
 class Rows(Sequence[Row]):
-    """With `gather`, rows about the same image become one row, which lists their values of that column.
+    """With `gather`, rows about the same image become one, with a list in each column that it matches.
 
-    Its variants, such as `caption_de`, are gathered too. Rows that differ in a column of `apart` stay apart.
+    Rows that differ in a column of `apart` stay apart.
     """
 
     def __init__(
@@ -137,7 +143,7 @@ class Rows(Sequence[Row]):
             self.names[fold(name)] = stored[fold(theirs)]
         if not len(source):
             raise PalixError(f"{source} has no rows.")
-        self._gathered = [name for name in self.names if gather in (name, name.rpartition("_")[0])]
+        self._gathered = [name for name in self.names if gather and re.fullmatch(gather, name)]
         self._groups = self._group([*VIEW, *apart]) if self._gathered else None
 
     @property
@@ -195,7 +201,7 @@ class Rows(Sequence[Row]):
         return np.array(names, np.dtypes.StringDType())
 
     def _files(self) -> list[str] | None:
-        """The file that each source row names, or "". None for pictures in memory, which are costly to list."""
+        """The file that each source row names, or "". None for pictures in memory, too costly to list."""
         media = [self.names[name] for name in MEDIA if name in self.names]
         for index in range(len(self.source)) if media else ():
             with suppress(BadRow):

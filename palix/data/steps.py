@@ -24,7 +24,7 @@ ROW = "_row"
 
 
 class Step:
-    """Batches, and what happened in making them. Errors travel as text, since a worker's would gain a traceback."""
+    """Batches, and what happened in making them. Errors travel as text: a worker's gain a traceback."""
 
     def __init__(self) -> None:
         self.batches: list[Batch] = []
@@ -91,7 +91,7 @@ class TrainingSteps(Dataset[Step]):
     def draw(
         self, name: str, draw: int, processor: Processor, bad_rows: list[tuple[str, str]]
     ) -> tuple[Example, Encoded]:
-        """A task's draw. A row that cannot be read is noted, and replaced by one that depends only on the draw."""
+        """A row that cannot be read is noted, and replaced by one that depends only on the draw."""
         task = self.tasks[name]
         index = shuffled_row(draw, task.size, self.seed, name)
         for attempt in range(MAX_REPLACEMENTS):
@@ -109,7 +109,8 @@ class TrainingSteps(Dataset[Step]):
                 encoded.task = name
                 return example, encoded
         raise PalixError(
-            f"data.train.{name}: {MAX_REPLACEMENTS} rows in a row could not be read. The last: {bad_rows[-1][1]}"
+            f"data.train.{name}: {MAX_REPLACEMENTS} rows in a row could not be read. "
+            f"The last: {bad_rows[-1][1]}"
         )
 
 

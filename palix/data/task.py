@@ -40,7 +40,7 @@ class Task(Options):
     truth: ClassVar[Sequence[str]] = ()
     """The columns that the targets are made from, which a test split may lack."""
     gather: ClassVar[str | None] = None
-    """The column to collect when several rows are about one image."""
+    """The column, or a pattern of columns, to collect when several rows are about one image."""
     prompt_fields: ClassVar[Sequence[str]] = ()
     """Names that the objective itself fills into the prompt. Any column can be named there too."""
     use: ClassVar[str | None] = None
@@ -76,6 +76,12 @@ class Task(Options):
     """The test server whose file format to write beside the predictions."""
     batch_size: int = 32
     """When it runs alone. In a mixture, the mixture's counts."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weight < 0 or self.frames < 1 or (self.limit is not None and self.limit < 1):
+            raise ValueError("weight is 0 or more, and frames and limit are 1 or more")
+        self._split: str = self.split or "train"
 
     def example(self, row: Row, rng: random.Random) -> Example:
         """A training example. All randomness must come from `rng`."""
@@ -142,12 +148,6 @@ class Task(Options):
         """The prompt, filled from these values and the row."""
         values = {"lang": self.language(row), **values}
         return prompts.fill(self.prompt, lambda name: str(values[name]) if name in values else row.text(name))
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.weight < 0 or self.frames < 1 or (self.limit is not None and self.limit < 1):
-            raise ValueError("weight is 0 or more, and frames and limit are 1 or more")
-        self._split = self.split or "train"
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, or a worker that is spawned, must not take the trainer and its model along."""

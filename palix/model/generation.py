@@ -107,11 +107,9 @@ class SingleSearch:
         self.writer, self.decoding = writer, decoding
         self.results: dict[int, Hypothesis] = {}
         if decoding.temperature:
-            generators = [torch.Generator().manual_seed(seed) for seed in seeds or ()]
-            draws = [
-                torch.rand(decoding.max_tokens, generator=g)
-                for g in generators or [None] * len(writer.examples)
-            ]
+            seeds = seeds or torch.randint(2**62, (len(writer.examples),)).tolist()
+            generators = (torch.Generator().manual_seed(seed) for seed in seeds)
+            draws = [torch.rand(decoding.max_tokens, generator=generator) for generator in generators]
             self.draws = torch.stack(draws).to(writer.tokens.device)
 
     def advance(self, step: int) -> None:

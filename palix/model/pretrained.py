@@ -46,7 +46,7 @@ class PretrainedT5:
             head_width=config.d_kv,
             hidden_width=config.d_ff,
             encoder_layers=config.num_layers,
-            decoder_layers=config.num_decoder_layers,
+            decoder_layers=config.num_decoder_layers or config.num_layers,
             vocabulary=config.vocab_size,
             activation=config.dense_act_fn,
             gated=config.is_gated_act,
@@ -85,8 +85,8 @@ class PretrainedT5:
         readers: dict[str, Callable[[], Tensor]] = {}
         for path in paths:
             if path.suffix == ".safetensors":
-                file = safe_open(path, "pt")
-                readers |= {key: partial(file.get_tensor, key) for key in file.keys()}  # noqa: SIM118
+                keys = safe_open(path, "pt").keys()
+                readers |= {key: partial(_read_tensor, path, key) for key in keys}
             else:
                 tensors = torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
                 readers |= {key: partial(tensors.__getitem__, key) for key in tensors}
@@ -103,6 +103,12 @@ class PretrainedT5:
             except (OSError, ValueError) as error:
                 reason = reason or str(error).splitlines()[0]
         raise PalixError(f"model.backbone.name: cannot get {files[0]} of {self.name!r}. {reason}")
+
+
+def _read_tensor(path: Path, key: str) -> Tensor:
+    """The file is opened anew each time: all that was read through an open one stays in memory."""
+    with safe_open(path, "pt") as file:
+        return file.get_tensor(key)
 
 
 def transformers_names(shape: BackboneShape) -> dict[str, list[str]]:

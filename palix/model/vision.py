@@ -24,7 +24,7 @@ class VisionEncoder(nn.Module):
     def __init__(self, shape: VisionShape) -> None:
         super().__init__()
         self.shape = shape
-        self.vit = create_vit(shape.library, shape.architecture, shape.options)
+        self.vit: Any = create_vit(shape.library, shape.architecture, shape.options)
         accepted = inspect.signature(self.vit.forward).parameters
         self.arguments = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
 
@@ -67,7 +67,7 @@ class VisionEncoder(nn.Module):
         )
         pixels = (pixels - mean).div_(std)
         if self.shape.library == "timm":
-            tokens = self.vit.forward_features(pixels)  # type: ignore[operator]
+            tokens = self.vit.forward_features(pixels)
         else:
             tokens = self.vit(pixel_values=pixels, **self.arguments).last_hidden_state
 
@@ -184,7 +184,7 @@ def _describe_transformers(config: VisionConfig) -> dict[str, Any]:
 def empty_parameters() -> Iterator[None]:
     """Modules built here get parameters on the meta device, but real buffers, which checkpoints may lack."""
 
-    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter | None) -> nn.Parameter | None:
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter | None) -> Any:
         return None if parameter is None else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     with nn.modules.module.register_module_parameter_registration_hook(to_meta):

@@ -30,7 +30,7 @@ def position_code(positions: Tensor) -> Tensor:
 
 
 class AddedRows(nn.Module):
-    """Rows for the added tokens. They are parameters of their own, so they can train while the rest is frozen.
+    """Rows for the added tokens. As parameters of their own, they can train while the rest is frozen.
 
     A location's row is a learned function of its position code. Neighbouring bins then share what
     they learn, and a few hundred boxes are enough to place a thousand bins.
