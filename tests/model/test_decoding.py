@@ -1,0 +1,195 @@
+"""The fast paths against the plain computations that they stand for."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from palix.data.collation import collate
+from palix.model import attention, vocabulary
+from palix.model.generation import generate, pool_locations
+from palix.records import END, LOCATION_BINS, Decoding, Example, Given
+
+PROMPTS = [[5, 9, 30, END], [*range(10, 90), END], [7, END]]
+TARGETS = [[[4, 5, 6, END], [*range(20, 60)]], [[END]], [[8, 8, END]]]
+
+
+@pytest.fixture
+def net(tiny):
+    return tiny.build()
+
+
+def log_probs(net, batch):
+    states = net.backbone.decode(net.encode(batch), batch.targets, batch.target_lengths)
+    return F.linear(states, net.backbone.vocabulary.output_matrix()).log_softmax(1)
+
+
+def gradients(net, loss):
+    weights = [weight for weight in net.backbone.parameters() if weight.requires_grad]
+    return torch.autograd.grad(loss, weights, materialize_grads=True)
+
+
+def test_attention_in_blocks_of_queries_equals_attention_at_once(net, text_batch, monkeypatch):
+    batch = text_batch(PROMPTS, TARGETS)
+    total, losses = net(batch)
+    monkeypatch.setattr(attention, "MAX_SCORES", 1)
+    starts, attend = [], attention._attend_block
+    monkeypatch.setattr(attention, "_attend_block", lambda *args: starts.append(args[-1]) or attend(*args))
+
+    blocked_total, blocked_losses = net(batch)
+    assert max(starts) == 80
+    torch.testing.assert_close(blocked_losses, losses)
+    torch.testing.assert_close(gradients(net, blocked_total), gradients(net, total), atol=1e-4, rtol=1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(net(batch)[1], losses)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_fused_loss_equals_cross_entropy(tiny, tied, frozen, monkeypatch):
+    shape = replace(tiny.architecture.backbone, tied_head=tied, scale_output=tied)
+    torch.manual_seed(0)
+    table = vocabulary.Vocabulary(shape, tiny.architecture.added_tokens)
+    for weight in table.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    table.outputs()[0].requires_grad_(not frozen)
+    states = torch.randn(600, shape.width, requires_grad=True)
+    targets = torch.randint(tiny.tokenizer.size, (600,))
+    inputs = [states, *(weight for weight in table.parameters() if weight.requires_grad)]
+    monkeypatch.setattr(vocabulary, "LOGITS_AT_ONCE", 1)
+
+    total, losses = table.loss(states, targets)
+    logits = states @ torch.cat(table.outputs()).T * (shape.width**-0.5 if tied else 1)
+    expected = F.cross_entropy(logits, targets, reduction="none")
+    torch.testing.assert_close(losses, expected)
+    ours, theirs = (
+        torch.autograd.grad(loss / 7, inputs, allow_unused=True) for loss in (total, expected.sum())
+    )
+    torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=1e-4)
+
+
+def test_given_tokens_are_read_but_not_taught(tiny, net):
+    def losses(target):
+        return net(collate([tiny.processor().encode(Example(prompt="a", targets=[target]))]))
+
+    (total, partly), (_, wholly) = losses([Given("red"), "circle"]), losses(["red", "circle"])
+    torch.testing.assert_close(partly, wholly * torch.tensor([0, 1, 1]))
+    torch.testing.assert_close(total, wholly[1:].sum())
+
+
+def test_scores_are_summed_log_probabilities(net, text_batch):
+    scores = net.score(text_batch(PROMPTS, TARGETS))
+    for prompt, targets, found in zip(PROMPTS, TARGETS, scores, strict=True):
+        alone = [log_probs(net, text_batch([prompt], [[ids]]))[range(len(ids)), ids] for ids in targets]
+        assert found == pytest.approx([values.sum().item() for values in alone], abs=1e-3)
+
+
+def test_an_image_moves_only_its_own_examples_logits(tiny, net):
+    def losses(colour):
+        images = [[Image.new("RGB", (9, 9), name) for name in names] for names in ([colour], [], ["red"] * 2)]
+        examples = [Example(images=own, prompt="what", targets=["a", "red"]) for own in images]
+        return net.score(collate([tiny.processor().encode(example) for example in examples]))
+
+    before, after = losses("white"), losses("black")
+    assert before[0] != pytest.approx(after[0], abs=1e-3)
+    assert before[1:] == after[1:]
+
+
+@pytest.mark.parametrize(
+    "decoding",
+    [Decoding(max_tokens=12), Decoding(max_tokens=12, beams=3), Decoding(max_tokens=12, temperature=1)],
+)
+def test_cached_decoding_gives_the_probabilities_of_one_whole_pass(net, text_batch, decoding):
+    batch = text_batch(PROMPTS)
+    emphasis = torch.linspace(0, 2, len(batch.tokens))
+    written = net.generate(replace(batch, emphasis=emphasis), decoding, seeds=[1, 2, 3])
+
+    whole = text_batch(PROMPTS, [[hypothesis.tokens] for hypothesis in written])
+    expected = log_probs(net, replace(whole, emphasis=emphasis)).detach()
+    expected = expected if decoding.temperature else pool_locations(expected)
+    found = torch.tensor([value for hypothesis in written for value in hypothesis.log_probs])
+    torch.testing.assert_close(found, expected.gather(1, whole.targets[:, None])[:, 0], atol=1e-4, rtol=0)
+
+
+def test_locations_compete_with_other_tokens_as_one():
+    probs = torch.tensor([[0.3, *[0.0006] * (LOCATION_BINS - 1), 0.1006]])
+    pooled = pool_locations(probs.log()).exp()[0]
+    assert pooled[[0, -1]].tolist() == pytest.approx([0.3, 0.7], abs=1e-4)
+
+
+@pytest.mark.parametrize(("temperature", "top_p"), [(0.2, 1.0), (0.25, 0.6)])
+def test_samples_follow_the_models_distribution(net, text_batch, temperature, top_p):
+    probs = (log_probs(net, text_batch([[7, END]], [[[END]]]))[0].detach() / temperature).softmax(0)
+    nucleus = {}
+    for token in probs.argsort(descending=True).tolist():
+        if sum(nucleus.values()) >= top_p:
+            break
+        nucleus[token] = probs[token].item()
+
+    count, decoding = 1500, Decoding(max_tokens=1, temperature=temperature, top_p=top_p)
+    samples = net.generate(text_batch([[7, END]] * count), decoding, seeds=range(count))
+    drawn = Counter(sample.tokens[0] for sample in samples)
+    assert len(drawn) > 3
+    assert set(drawn) <= set(nucleus)
+    for token in list(nucleus)[:5]:
+        expected = count * nucleus[token] / sum(nucleus.values())
+        assert abs(drawn[token] - expected) < 4 * math.sqrt(expected)
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch(net, text_batch):
+    def sample(prompts, seeds):
+        decoding = Decoding(max_tokens=6, temperature=0.3)
+        return [hypothesis.tokens for hypothesis in net.generate(text_batch(prompts), decoding, seeds)]
+
+    together = sample(PROMPTS, [1, 2, 3])
+    assert together == [sample([prompt], [seed])[0] for seed, prompt in enumerate(PROMPTS, start=1)]
+    assert together != sample(PROMPTS, [4, 5, 6])
+
+
+def test_a_finished_rank_keeps_step_with_the_others(net, text_batch):
+    with torch.no_grad():
+        net.backbone.vocabulary.head[END] = 0
+        state = net.backbone.decode(memory := net.encode(text_batch([[7, END]])), torch.tensor([END]), [[1]])
+        net.backbone.vocabulary.head[END] = state[0]
+    passes = []
+    net.backbone.decoder.register_forward_hook(lambda *_: passes.append(1))
+
+    [written] = generate(net.backbone, memory, Decoding(max_tokens=5), any_rank=lambda _: True)
+    assert (written.tokens, len(passes)) == ([END], 5)
+
+
+@torch.no_grad()
+def test_reweighting_adds_the_log_of_the_shot_count_to_the_examples_own_logits(tiny, net):
+    image = Image.new("RGB", (9, 9), "red")
+    shots = [Example(images=[image], prompt="what", targets=[word]) for word in ("red", "blue", "green")]
+    encoded = tiny.processor().encode(Example(images=[image], prompt="what", targets=["a red"], shots=shots))
+    own_tokens = 36 + len(tiny.tokenizer.encode("what")) + 1
+    block, seen = net.backbone.decoder.blocks[0], {}
+    for name in ("cross_q", "cross_kv"):
+        getattr(block, name).register_forward_hook(lambda _, __, out, name=name: seen.update({name: out}))
+    block.cross_out.register_forward_pre_hook(lambda _, inputs: seen.update(found=inputs[0]))
+
+    net(collate([encoded], reweight=True))
+    keys, values = seen["cross_kv"][: len(encoded.tokens)].unflatten(1, (2, 4, -1)).unbind(1)
+    logits = torch.einsum("qhd,khd->hqk", seen["cross_q"].unflatten(1, (4, -1)), keys)
+    logits[..., -own_tokens:] += math.log(3)
+    torch.testing.assert_close(
+        seen["found"], torch.einsum("hqk,khd->qhd", logits.softmax(2), values).flatten(1)
+    )
+    assert collate([encoded]).emphasis is None
+
+
+def test_bfloat16_stays_close_to_float32(net, text_batch):
+    batch = text_batch(PROMPTS, TARGETS)
+    total, losses = net(batch)
+    with torch.autocast("cpu", torch.bfloat16):
+        rough_total, rough_losses = net(batch)
+        written = net.generate(batch, Decoding(max_tokens=3, beams=2))
+    torch.testing.assert_close(rough_losses, losses, atol=0.05, rtol=0)
+    exact, rough = (torch.cat([g.flatten() for g in gradients(net, loss)]) for loss in (total, rough_total))
+    assert (rough - exact).norm() < 0.05 * exact.norm()
+    assert all(math.isfinite(value) for hypothesis in written for value in hypothesis.log_probs)
