@@ -16,12 +16,14 @@ SMALL_VIT = VisionConfig(
     pretrained=False,
     options={"img_size": 16, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2},
 )
+T5, MT5 = transformers.T5ForConditionalGeneration, transformers.MT5ForConditionalGeneration
 FAMILIES = {
-    "t5": (transformers.T5ForConditionalGeneration, "relu", True),
-    "t5 v1.1": (transformers.T5ForConditionalGeneration, "gated-gelu", False),
-    "tied ul2": (transformers.T5ForConditionalGeneration, "gated-silu", True),
-    "untied ul2": (transformers.T5ForConditionalGeneration, "gated-silu", False),
-    "mt5": (transformers.MT5ForConditionalGeneration, "gated-gelu", False),
+    "t5": (T5, "relu", {"tied", "scaled"}),
+    "t5 v1.1": (T5, "gated-gelu", set()),
+    "tied ul2": (T5, "gated-silu", {"tied", "scaled"}),
+    "untied ul2": (T5, "gated-silu", set()),
+    "scaled untied ul2": (T5, "gated-silu", {"scaled"}),
+    "mt5": (MT5, "gated-gelu", set()),
 }
 
 
@@ -44,7 +46,7 @@ def random_t5():
     """Saves a small transformers model of a family, with a tokenizer, and gives the model."""
 
     def create(family, folder, **options):
-        kind, feed_forward, tied = FAMILIES[family]
+        kind, feed_forward, head = FAMILIES[family]
         torch.manual_seed(0)
         config = kind.config_class(
             vocab_size=128,
@@ -57,7 +59,7 @@ def random_t5():
             relative_attention_num_buckets=16,
             relative_attention_max_distance=20,
             feed_forward_proj=feed_forward,
-            tie_word_embeddings=tied,
+            tie_word_embeddings="scaled" in head,
             decoder_start_token_id=0,
         )
         model = kind(config).eval()
@@ -65,8 +67,8 @@ def random_t5():
             for name, weight in model.named_parameters():
                 if "norm" in name or "attention_bias" in name:
                     weight += 0.3 * torch.randn_like(weight)
-        if not tied:
-            model.config.tie_word_embeddings = False
+        if "tied" not in head:
+            model.config.tie_word_embeddings = "scaled" in head
             model.lm_head.weight = torch.nn.Parameter(0.3 * torch.randn_like(model.shared.weight))
         model.save_pretrained(folder, **options)
         pieces = [(text, -1.0) for text in ["<pad>", "</s>", "<unk>", "▁", *"abcdefghijklmnopqrstuvwxyz"]]

@@ -16,7 +16,7 @@ from palix.model.pretrained import transformers_names
 from palix.records import END, Decoding
 
 HUB = ["google/flan-t5-small", "google-t5/t5-small"]
-RANDOM = ["t5", "t5 v1.1", "tied ul2", "untied ul2", "mt5"]
+RANDOM = ["t5", "t5 v1.1", "tied ul2", "untied ul2", "scaled untied ul2", "mt5"]
 SENTENCES = [
     "translate English to German: The house is wonderful.",
     "Is the sky blue?",
