@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import palix.recipes
 from palix.errors import PalixError
 
 SHIPPED = Path(next(iter(palix.recipes.__path__)))
-MAX_BYTES = 1_000_000
+MAX_BYTES, MAX_VALUES = 1_000_000, 100_000
 Values = dict[str, Any]
 
 
@@ -145,6 +146,13 @@ def flatten(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield prefix, values
 
 
+def _nodes(node: Any) -> Iterator[bool]:
+    """One for each value, counting what an alias repeats."""
+    yield True
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _nodes(child)
+
+
 def _map_text(node: Any, change: Any) -> Any:
     if isinstance(node, dict):
         return {key: _map_text(value, change) for key, value in node.items()}
@@ -170,7 +178,11 @@ def _read(path: Path, readers: Sequence[Path], base: Any, key: Sequence[str] = (
     try:
         with path.open("rb") as file:
             values = yaml.load(file, Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+        if next(islice(_nodes(values), MAX_VALUES, None), None):
+            raise PalixError(f"{path} has too many values for a recipe: the limit is {MAX_VALUES:,}.")
+    except RecursionError:
+        raise PalixError(f"{path} is nested too deeply, or holds itself.") from None
+    except yaml.YAMLError as error:
         raise PalixError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise PalixError(f"{path} is not a recipe: it should hold keys and values.")

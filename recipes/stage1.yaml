@@ -23,9 +23,11 @@ data:
     vqa: {extends: demo/vqa.yaml}
     ocr: {extends: demo/split_ocr.yaml}
     detection: {extends: demo/detection.yaml, metrics: [ap50]}
-optimizer: {lr: 2e-3, warmup_steps: 50}
+optimizer: {lr: 1e-3, warmup_steps: 50}
 parts:
   vision: {frozen: true}
+  positions: {lr: 1e-2}
+  new_tokens: {lr: 3e-3}
 callbacks:
   control: {_target_: palix.callbacks.ShuffledImages}
 trainer: {max_steps: 2000}

@@ -16,7 +16,6 @@ from palix.model.config import Architecture, ModelConfig
 from palix.model.pretrained import PretrainedT5, transformers_names
 from palix.model.vision import create_vit
 
-PROJECTOR_GAIN = 0.5
 
 
 def seeded_noise(seed: int, name: str, size: torch.Size) -> Tensor:
@@ -33,6 +32,7 @@ class InitialWeights:
         part, _, inner = name.partition(".")
         if part == "vision" and self.config.vision.pretrained:
             return self._vit[inner.removeprefix("vit.")]
+        vars(self).pop("_vit", None)  # Its library reads the ViT whole. It comes first, and can now go.
         if part == "backbone" and inner in self.t5_names and self.t5:
             return self.t5.read(inner)
 
@@ -51,7 +51,10 @@ class InitialWeights:
             return self._backbone(inner, noise)
         if part == "vision":
             return noise * 0.02
-        return noise * size[1] ** -0.5 * PROJECTOR_GAIN
+        # Features start at about half the size of a token's embedding. A pretrained ViT's already say where
+        # they are, and a random one's do not.
+        is_place = inner.startswith(("rows", "columns"))
+        return noise * size[1] ** -0.5 * (2.0 if is_place and not self.config.vision.pretrained else 0.5)
 
     @cached_property
     def _vit(self) -> dict[str, Tensor]:
@@ -67,22 +70,36 @@ class InitialWeights:
             return noise
         if "positions" in name:
             return self._nearness(causal=name.startswith("decoder"))
-        weight = noise * noise.shape[1] ** -0.5
-        if name.endswith(("self_qkv.weight", "cross_q.weight")):
-            # T5 does not scale its attention logits; smaller queries stand in for that.
-            weight[: shape.heads * shape.head_width] *= shape.head_width**-0.5
-        return weight * 0.5 if name.endswith(("_out.weight", "head")) else weight
+        layer, _, role = name.removesuffix(".weight").rpartition("_")
+        if not layer.endswith(("self", "cross")):
+            return noise * noise.shape[1] ** -0.5 * (1.0 if role == "in" else 0.5)
+
+        # Keys start like queries and outputs like values, so that attention begins by fetching what is
+        # similar, as trained heads do. Learning from shots needs that, and finds it only slowly by itself.
+        size = torch.Size([2, shape.heads * shape.head_width, shape.width])
+        match, carry = seeded_noise(self.seed, layer, size) * shape.width**-0.5
+        # T5 does not scale its attention logits; smaller queries stand in for that.
+        queries = match * shape.head_width**-0.5
+        if layer == "encoder.blocks.0.self":
+            queries *= 0.1  # The first layer goes by position, and hands each token its neighbours.
+        shared = {"q": queries, "k": match, "v": carry}
+        return 1.5 * carry.T if role == "out" else torch.cat([shared[part] for part in role])
 
     def _nearness(self, *, causal: bool) -> Tensor:
-        """A position bias under which the first head sees its neighbours, and each next one further."""
+        """A position bias that gives each head its own reach, and in the encoder its own side.
+
+        From a flat start it takes thousands of steps to learn that order matters at all.
+        """
         shape = self.architecture.backbone
         offsets = torch.arange(-shape.max_distance, 1 if causal else shape.max_distance + 1)
         with torch.device("meta"):
-            positions = PositionBias(shape, causal=causal)
-        distances = torch.zeros(shape.position_buckets).scatter_reduce(
-            0, positions.buckets(offsets), offsets.abs().float(), "mean", include_self=False
-        )
-        return -distances.log1p()[:, None] * torch.linspace(3, 0, shape.heads)
+            buckets = PositionBias(shape, causal=causal).buckets
+        typical = torch.zeros(shape.position_buckets).scatter_reduce(
+            0, buckets(offsets), offsets.float(), "mean", include_self=False
+        )[:, None]
+        bias = -typical.abs().log1p() * torch.linspace(2, 0, shape.heads)
+        sides = torch.tensor([-1, -1, 1, 0]).repeat(shape.heads)[: shape.heads]
+        return bias if causal else bias - 5.0 * ((typical * sides <= 0) & (sides != 0))
 
     def _added_rows(self, name: str, noise: Tensor) -> Tensor:
         """New tokens start near the average token, which a pretrained model finds unlikely."""

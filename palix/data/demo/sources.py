@@ -19,6 +19,7 @@ LANGUAGES = {
     "zh": ("{colour}{shape}", "和", "圆 方 角 叉 红 绿 蓝 黄 紫 白"),
 }
 NAMES = ("dax", "wug", "blick", "fep", "zup", "toma", "kiki", "lorp", "mib", "norg", "pell", "sarn")
+GREY = (128, 128, 128)
 MOVES = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
 
 
@@ -108,17 +109,20 @@ def _translate(shapes: list[Item], lang: str) -> str:
 
 
 class Names(Generated):
-    """Each episode gives two colours new names, so only an example's shots can tell its answer."""
+    """Each episode makes up a name for the things of each of two colours, as in "red dax".
+
+    The colour is in the image, and the name that goes with it is only in the shots.
+    """
 
     def row(self, index: int, rng: random.Random) -> dict[str, Any]:
         episode = self.generator("episode", self.keys(index)["episode"])
         colour, name = episode.sample(list(COLOURS), 2)[index % 2], episode.sample(NAMES, 2)[index % 2]
         item = Item(rng.randrange(GRID - 3), rng.randrange(GRID - 3), rng.choice(SHAPES), colour, 4)
         return {
-            "image": draw([item], BACKGROUNDS[0]),
-            "caption": [name],
-            "question": "What is it called?",
-            "answer": name,
+            "image": draw([item], GREY),
+            "caption": [f"{colour} {name}"],
+            "question": "What is this?",
+            "answer": f"{colour} {name}",
         }
 
 
