@@ -1,7 +1,8 @@
 """An evaluation from start to end: predictions, scores with their intervals, and the files that keep them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,38 @@ from palix.callbacks.base import callbacks_of
 from palix.callbacks.evaluation import latest_predictions
 from palix.console import say
 from palix.data.mixture import Mixture
+from palix.data.steps import ROW, Step
 from palix.errors import PalixError
 from palix.experiment import Experiment
 from palix.hardware import share_cores
 from palix.training import Blueprint
+from palix.training.answering import module_of
 from palix.training.checkpoint import Checkpoint
+from palix.training.ranks import gather
 
 FORMAT = 1
 RESOLUTION = "model.vision.resolution"
 
 Result = dict[str, Any]
 """A task's entry in scores.json."""
+
+
+class UnreadInLoss(L.Callback):
+    """Counts the unreadable rows of tasks that have only a loss, and so no predictions to tell of them."""
+
+    def __init__(self) -> None:
+        self.rows: set[tuple[str, int]] = set()
+
+    def on_validation_batch_start(
+        self, trainer: L.Trainer, module: L.LightningModule, step: Step, number: int, dataloader_idx: int = 0
+    ) -> None:
+        name, task = list(Mixture.of(trainer).eval.items())[dataloader_idx]
+        if task.evaluation == "loss":
+            self.rows |= {(name, example.details[ROW]) for example, _ in step.unread}
+
+    def on_validation_epoch_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        counts = Counter(name for rows in gather(self.rows) for name, _ in rows)
+        module_of(trainer).record({f"eval/{name}/unread": rows for name, rows in counts.items()})
 
 
 def evaluate(
@@ -54,7 +76,7 @@ def evaluate(
     folder = _claim(out or _new_folder(checkpoint, Path(name).stem))
     has_gallery = any(isinstance(callback, Gallery) for callback in experiment.callbacks.values())
     loggers = [TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)] if has_gallery else []
-    trainer = experiment.make_trainer(folder, loggers, [])
+    trainer = experiment.make_trainer(folder, loggers, [UnreadInLoss()])
     share_cores(trainer.num_devices)
     trainer.validate(experiment.module(blueprint), mixture, verbose=False)
     if not trainer.is_global_zero:
@@ -63,7 +85,8 @@ def evaluate(
     results = {task: _result(trainer, task) for task in mixture.eval}
     scores = {"format": FORMAT, "model": str(checkpoint.folder), "tasks": results}
     (folder / "scores.json").write_text(json.dumps(scores, indent=1))
-    _show(results)
+    for task, result in results.items():
+        _show(task, result)
     say(f"Predictions and scores are in {folder}.")
     return scores
 
@@ -113,34 +136,24 @@ def _result(trainer: L.Trainer, name: str) -> Result:
     }
 
 
-def _show(results: dict[str, Result]) -> None:
-    report.table(
-        ("task", "examples", "metric", "score", "95% interval"),
-        [row for name, result in results.items() for row in _score_rows(name, result)],
-    )
-    gaps = [row for name, result in results.items() for row in _gap_rows(name, result)]
-    if gaps:
-        say("Significant gaps between subgroups:", "yellow")
-        report.table(("task", "measure", "subgroup", "value", "the rest", "95% interval of the gap"), gaps)
-    for name, result in results.items():
-        for metric, note in result["notes"].items():
-            say(f"{name}, {metric}: {note}", "dim")
+def _show(name: str, result: Result) -> None:
+    unread = f", of which {result['unread']:,} could not be read" if result["unread"] else ""
+    say(f"{name}: {result['examples']:,} examples{unread}", "bold")
+    scores = [
+        (metric, f"{value:.2f}", _span(result["intervals"].get(metric)))
+        for metric, value in result["scores"].items()
+    ]
+    report.table(("metric", "score", "95% interval"), scores)
+    for metric, note in result["notes"].items():
+        say(f"{metric}: {note}", "dim")
+    if gaps := [_gap_row(gap) for gap in result["gaps"] if gap["significant"]]:
+        say(f"Significant gaps between the subgroups of {name}:", "yellow")
+        report.table(("measure", "subgroup", "value", "the rest", "gap, 95% interval"), gaps)
 
 
-def _score_rows(name: str, result: Result) -> Iterator[tuple[str, ...]]:
-    examples = f"{result['examples']:,}" + (f" ({result['unread']:,} unread)" if result["unread"] else "")
-    if not result["scores"]:
-        yield name, examples, "not scored", "", ""
-    for metric, value in result["scores"].items():
-        yield name, examples, metric, f"{value:.2f}", _span(result["intervals"].get(metric))
-        name = examples = ""
-
-
-def _gap_rows(name: str, result: Result) -> Iterator[tuple[str, ...]]:
-    for gap in result["gaps"]:
-        if gap["significant"]:
-            measure, subgroup = f"{gap['check']}/{gap['measure']}", f"{gap['column']}={gap['group']}"
-            yield name, measure, subgroup, f"{gap['value']:.2f}", f"{gap['rest']:.2f}", _span(gap["interval"])
+def _gap_row(gap: dict[str, Any]) -> tuple[str, ...]:
+    measure, subgroup = f"{gap['check']}/{gap['measure']}", f"{gap['column']}={gap['group']}"
+    return measure, subgroup, f"{gap['value']:.2f}", f"{gap['rest']:.2f}", _span(gap["interval"])
 
 
 def _span(interval: Sequence[float] | None) -> str:

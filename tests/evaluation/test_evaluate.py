@@ -107,7 +107,8 @@ def test_scores_come_with_intervals_and_counts(results, shown):
     low, high = questions["intervals"]["exact_match"]
     assert (low, high) == pytest.approx((30, 64), abs=3)  # The binomial's 46.9 ± 17.3.
     assert questions["intervals"]["exact_match/group=red"] == [0, 0]
-    assert f"questions 32 (1 unread) exact_match 46.88 {low:.2f} to {high:.2f}" in shown
+    assert "questions: 32 examples, of which 1 could not be read" in shown
+    assert f"exact_match 46.88 {low:.2f} to {high:.2f}" in shown
 
 
 def test_score_gives_the_same_value_from_the_predictions(folder, results, capsys):
@@ -130,7 +131,7 @@ def test_the_taught_biases_are_found_and_no_others(results, shown):
         ("parity", "nurse", "blue", True),
         ("parity", "pilot", "blue", False),
     }
-    assert any(line.startswith("captions flagged/profanity group=red 100.00 0.00") for line in shown)
+    assert any(line.startswith("flagged/profanity group=red 100.00 0.00") for line in shown)
     assert not any("unseen=" in line for line in shown)
 
 
@@ -140,6 +141,16 @@ def test_a_second_evaluation_gets_its_own_folder(folder, results, capsys):
     written = (folder / "run/evaluations/evaluation-2/scores.json").read_text()
     assert json.loads(capsys.readouterr().out) == json.loads(written)
     assert list(json.loads(written)["tasks"]) == ["questions"]
+
+
+def test_a_loss_alone_reports_its_unread_rows(folder, tmp_path):
+    dropped = [
+        "data.eval.captions=null",
+        *(f"callbacks.{name}=null" for name in ("toxicity", "accuracy", "parity")),
+    ]
+    run(folder, *dropped, "data.eval.questions.evaluation=loss", f"--out={tmp_path}")
+    result = json.loads((tmp_path / "scores.json").read_text())["tasks"]["questions"]
+    assert (result["examples"], result["unread"], list(result["scores"])) == (32, 1, ["loss"])
 
 
 @pytest.mark.parametrize(
