@@ -11,7 +11,9 @@ from omegaconf import OmegaConf
 from omegaconf.errors import InterpolationToMissingValueError, MissingMandatoryValue, OmegaConfBaseException
 
 import palix.recipes
+from palix.building import construct
 from palix.errors import PalixError
+from palix.model.config import ModelConfig
 
 SHIPPED = Path(next(iter(palix.recipes.__path__)))
 MAX_BYTES, MAX_VALUES = 1_000_000, 100_000
@@ -62,6 +64,11 @@ def find(name: str | Path, beside: Path = Path(), *, but_not: Sequence[Path] = (
 
 def load(name: str | Path, overrides: Sequence[str] = ()) -> Values:
     return resolve(compose(name, overrides))
+
+
+def model(name: str) -> ModelConfig:
+    """A preset, for use from Python."""
+    return construct(ModelConfig, resolve(_lay(None, name, ["model"], Path(), ())), "model")
 
 
 def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
