@@ -1,6 +1,6 @@
 """Trains the tiny model on each objective alone, and scores it on held-out demo data beside a control.
 
-    python benchmarks/objectives.py [NAME ...] [key=value ...]
+python benchmarks/objectives.py [NAME ...] [key=value ...]
 """
 
 import sys
@@ -55,9 +55,10 @@ class Case(NamedTuple):
     steps: int
     metric: str = "exact_match"
     controls: tuple[Control, ...] = (shuffled_images,)
+    overrides: tuple[str, ...] = ()
 
 
-EPISODE_CONTROLS = (shuffled_images, no_shots, mismatched_shots)
+EPISODES = Case(700, controls=(shuffled_images, no_shots, mismatched_shots), overrides=("model.vision.pool=3",))
 CASES = {
     "span_corruption": Case(800, controls=(shuffled_text,)),
     "split_captioning": Case(500),
@@ -66,11 +67,11 @@ CASES = {
     "vqa": Case(500),
     "question_generation": Case(500),
     "object_vqa": Case(500),
-    "episodic_captioning": Case(800, controls=EPISODE_CONTROLS),
-    "episodic_vqa": Case(800, controls=EPISODE_CONTROLS),
+    "episodic_captioning": EPISODES,
+    "episodic_vqa": EPISODES,
     "screenshot_parsing": Case(400),
-    "video_split_captioning": Case(400, controls=(shuffled_frames,)),
-    "detection": Case(1000, "ap50"),
+    "video_split_captioning": Case(300, controls=(shuffled_frames,)),
+    "detection": Case(600, "ap50"),
     "masked_image": Case(500, "wer"),
 }
 
@@ -92,7 +93,7 @@ class Scores(TaskCallback):
 def measure(name: str, case: Case, overrides: list[str]) -> dict[str, float]:
     task = f"{{task: {{extends: demo/{name}.yaml}}}}"
     fresh = ["data=null", "callbacks=null", f"data.train={task}", f"data.eval={task}"]
-    settings = [f"trainer.max_steps={case.steps}", "trainer.enable_progress_bar=false", *overrides]
+    settings = [f"trainer.max_steps={case.steps}", "trainer.enable_progress_bar=false", *case.overrides, *overrides]
     experiment = Experiment.of(recipe.load("stage1.yaml", fresh + settings))
     scores = Scores(case)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """Trains the small model briefly on real data sets in their native layouts, and gives the held-out loss.
 
-    python benchmarks/real_sets.py DATA_DIR [SET ...]
+python benchmarks/real_sets.py DATA_DIR [SET ...]
 """
 
 import argparse
@@ -21,7 +21,9 @@ def reader(name: str, **options: Any) -> Values:
 
 
 def held_out(source: Values, by: str = "image") -> Values:
-    return {part: reader("Holdout", source=source, part=part, share=0.25, by=by) for part in ("train", "eval")}
+    return {
+        part: reader("Holdout", source=source, part=part, share=0.25, by=by) for part in ("train", "eval")
+    }
 
 
 def sets(folder: Path) -> dict[str, tuple[Values, dict[str, Values]]]:
@@ -39,7 +41,10 @@ def sets(folder: Path) -> dict[str, tuple[Values, dict[str, Values]]]:
         "sroie": (held_out(reader("Sroie", folder=str(folder / "sroie"))), {"SplitOCR": {}}),
         "coco_mini": ({"train": coco.format("train"), "eval": coco.format("val")}, objects),
         "bccd": (splits("PascalVoc", "val", folder=str(folder / "bccd")), objects),
-        "msvd": (held_out(reader("Msvd", folder=str(folder / "msvd")), "video"), {"VideoSplitCaptioning": {}}),
+        "msvd": (
+            held_out(reader("Msvd", folder=str(folder / "msvd")), "video"),
+            {"VideoSplitCaptioning": {}},
+        ),
         "vqa_rad": (
             held_out(reader("VqaRad", folder=str(folder / "vqa_rad"))),
             {"VQA": {}, "QuestionGeneration": {}, "EpisodicVQA": episodes},

@@ -28,6 +28,7 @@ def construct(target: Callable[..., T], values: Any, key: str, **given: Any) -> 
     if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
         check_keys(values, named, prefix)
     hints = _hints(target)
+    values = {name: _over_default(value, named.get(name)) for name, value in values.items()}
     arguments = {
         name: convert(value, hints.get(name, Any), f"{prefix}{name}")
         for name, value in values.items()
@@ -40,6 +41,14 @@ def construct(target: Callable[..., T], values: Any, key: str, **given: Any) -> 
         return target(**arguments, **given)
     except (ValueError, PalixError) as error:
         raise PalixError(f"{key}: {error}" if key else str(error)) from None
+
+
+def _over_default(value: Any, parameter: inspect.Parameter | None) -> Any:
+    """`decoding: {beams: 3}` changes the beams, and keeps the rest of that task's own decoding."""
+    default = parameter and parameter.default
+    if isinstance(value, Mapping) and "_target_" not in value and dataclasses.is_dataclass(type(default)):
+        return {**vars(default), **value}
+    return value
 
 
 def check_keys(keys: Iterable[str], valid: Iterable[str], prefix: str) -> None:

@@ -26,12 +26,11 @@ class Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict = {}  # noqa: RUF012
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        keys = [str(key.value) for key, _ in node.value]
-        for (key, _), text in zip(node.value, keys, strict=True):
-            if keys.count(text) > 1:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {text!r} is there twice", problem_mark=key.start_mark
-                )
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"the key {name!r} is there twice", key.start_mark)
+            seen.add(name)
         return super().construct_mapping(node, deep)
 
 

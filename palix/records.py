@@ -127,6 +127,8 @@ class Batch:
 
     tokens: Tensor
     """(sum of lengths,) encoder ids, with IMAGE wherever an image token goes."""
+    image_places: Tensor
+    """Where `tokens` is IMAGE."""
     lengths: list[int]
     images: Images
     targets: Tensor
@@ -162,6 +164,8 @@ class Decoding:
     length_penalty: float = 1.0
     temperature: float = 0.0
     top_p: float = 1.0
+    boxes: bool = False
+    """Whether boxes are expected. The location bins then compete with other tokens as one."""
 
     def __post_init__(self) -> None:
         if self.max_tokens < 1 or self.beams < 1 or self.temperature < 0 or not 0 < self.top_p <= 1:

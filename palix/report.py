@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from palix.callbacks import Evaluation
+from palix.callbacks.evaluation import latest_predictions
 from palix.console import console, printable, say
 from palix.data.audit import Audit
 from palix.data.mixture import Mixture
@@ -56,13 +56,9 @@ def audit(counts: Audit, folder: Path) -> None:
             "".join(f"{reason}\n" for reason in counts.reasons), encoding="utf-8"
         )
         say(
-            f"Rows that could not be read: {len(counts.reasons):,}. They are listed in {folder / 'skipped.txt'}.",
+            f"Rows that could not be read: {len(counts.reasons):,}. See {folder / 'skipped.txt'}.",
             "yellow",
         )
-
-
-def evaluations(trainer: L.Trainer) -> list[Evaluation]:
-    return [callback for callback in trainer.callbacks if isinstance(callback, Evaluation)]  # type: ignore[attr-defined]
 
 
 def scores(trainer: L.Trainer) -> None:
@@ -87,7 +83,7 @@ def scores(trainer: L.Trainer) -> None:
 
 
 def samples(trainer: L.Trainer) -> None:
-    found = {task: made for callback in evaluations(trainer) for task, made in callback.predictions.items()}
+    found = latest_predictions(trainer)
     rows = [
         (task, sample.id, sample.prediction[:100], sample.references[0][:100] if sample.references else "")
         for task, made in list(found.items())[:SAMPLES]

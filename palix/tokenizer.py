@@ -81,9 +81,15 @@ class Tokenizer:
     def pretrained(cls, name: str, *, rows: int, image_codes: int) -> Tokenizer:
         from transformers import AutoTokenizer
 
-        model = json.loads(AutoTokenizer.from_pretrained(name).backend_tokenizer.to_str())["model"]
+        try:
+            own = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise PalixError(
+                f"model.backbone: cannot get the tokenizer of {name!r}. {str(error).splitlines()[0]}"
+            ) from None
+        model = json.loads(own.backend_tokenizer.to_str())["model"]
         pieces = model["vocab"]
-        if not any(SENTINEL_PIECE.fullmatch(piece) for piece, _ in pieces):
+        if model["type"] != "Unigram" or not any(SENTINEL_PIECE.fullmatch(piece) for piece, _ in pieces):
             raise PalixError(f"The tokenizer of {name} has no sentinel tokens, so it is not a T5 tokenizer.")
         return cls(pieces, rows=rows or len(pieces), image_codes=image_codes)
 

@@ -20,22 +20,24 @@ class Hypothesis(NamedTuple):
 class Writer:
     """The decoder's state while it writes: `hypotheses` rows for each example still in the batch."""
 
-    def __init__(self, backbone: Backbone, memory: Memory, max_tokens: int, hypotheses: int) -> None:
-        self.backbone, self.hypotheses = backbone, hypotheses
+    def __init__(self, backbone: Backbone, memory: Memory, decoding: Decoding) -> None:
+        self.backbone, self.hypotheses = backbone, decoding.beams
+        self.pools = decoding.boxes and not decoding.temperature
         self.added, self.head = backbone.vocabulary.added_inputs(), backbone.vocabulary.output_matrix()
-        offset_bias = backbone.decoder.positions(max_tokens)
+        offset_bias = backbone.decoder.positions(decoding.max_tokens)
         self.contexts = [
             (SelfCache(offset_bias), memory.states, CrossCache(memory)) for _ in backbone.decoder.blocks
         ]
         self.examples = list(range(len(memory.lengths)))
-        self.tokens = torch.full((len(self.examples) * hypotheses, 1), PAD, device=memory.states.device)
+        self.tokens = torch.full((len(self.examples) * self.hypotheses, 1), PAD, device=memory.states.device)
         self.log_probs = torch.zeros_like(self.tokens, dtype=torch.float32)
 
     def predict(self) -> Tensor:
         """(rows, vocabulary) log-probabilities of each row's next token."""
         inputs = self.backbone.vocabulary.embed(self.tokens[:, -1], self.added)
         logits = F.linear(self.backbone.decoder(inputs, self.contexts), self.head)
-        return logits.log_softmax(1, dtype=torch.float32)
+        log_probs = logits.log_softmax(1, dtype=torch.float32)
+        return pool_locations(log_probs) if self.pools else log_probs
 
     def extend(self, tokens: Tensor, log_probs: Tensor, parents: Tensor | None = None) -> None:
         if parents is not None:
@@ -76,7 +78,7 @@ def generate(
     Ranks that share sharded weights must run the decoder equally often: `any_rank` tells whether
     one of them is still writing.
     """
-    writer = Writer(backbone, memory, decoding.max_tokens, decoding.beams)
+    writer = Writer(backbone, memory, decoding)
     search = BeamSearch(writer, decoding) if decoding.beams > 1 else SingleSearch(writer, decoding, seeds)
     for step in range(decoding.max_tokens):
         if not any_rank(bool(writer.examples)):
@@ -117,7 +119,7 @@ class SingleSearch:
         if self.decoding.temperature:
             tokens = self._sample(log_probs, self.draws[writer.examples, step])
         else:
-            tokens = pool_locations(log_probs).argmax(1)
+            tokens = log_probs.argmax(1)
         writer.extend(tokens, log_probs.gather(1, tokens[:, None])[:, 0])
 
         unfinished = []
@@ -145,7 +147,7 @@ class BeamSearch:
     def advance(self, step: int) -> None:
         writer, beams = self.writer, self.decoding.beams
         # Each beam can end only once, so twice as many candidates always leave enough that go on.
-        log_probs, tokens = pool_locations(writer.predict()).topk(2 * beams)
+        log_probs, tokens = writer.predict().topk(2 * beams)
         totals = (writer.log_probs.sum(1, keepdim=True) + log_probs).view(len(writer.examples), -1)
         totals, picks = (totals if step else totals[:, : 2 * beams]).topk(2 * beams)
         first_rows = torch.arange(len(picks), device=picks.device)[:, None] * beams

@@ -17,7 +17,6 @@ from palix.model.pretrained import PretrainedT5, transformers_names
 from palix.model.vision import create_vit
 
 
-
 def seeded_noise(seed: int, name: str, size: torch.Size) -> Tensor:
     return torch.randn(size, generator=torch.Generator().manual_seed(zlib.crc32(f"{seed}/{name}".encode())))
 

@@ -12,7 +12,7 @@ from palix.model.config import Architecture
 from palix.model.generation import Hypothesis, generate
 from palix.model.vision import VisionEncoder
 from palix.model.vocabulary import CODE_WIDTH, position_code
-from palix.records import IMAGE, Batch, Decoding
+from palix.records import Batch, Decoding
 
 
 class Projector(nn.Module):
@@ -45,7 +45,7 @@ class PaLIX(nn.Module):
         vocabulary = self.backbone.vocabulary
         embeddings = vocabulary.embed(batch.tokens)
         patches = self.projector(self.vision(batch.images)).flatten(0, 1) * vocabulary.scale
-        embeddings = embeddings.index_put((batch.tokens == IMAGE,), patches.to(embeddings.dtype))
+        embeddings = embeddings.index_copy(0, batch.image_places, patches.to(embeddings.dtype))
         return self.backbone.encode(embeddings, batch.lengths, batch.emphasis)
 
     def decode(self, memory: Memory, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -129,7 +129,8 @@ def answer(
         ranked = zip(examples, net.score(batch), strict=True)
         return [Decoded(example.choices[scores.index(max(scores))]) for example, scores in ranked]
     seeds = [keyed("sample", id) for id in batch.ids]
-    written = net.generate(batch, task.decoding, seeds, any_rank)
+    decoding = replace(task.decoding, boxes=task.evaluation == "detect")
+    written = net.generate(batch, decoding, seeds, any_rank)
     return [task.tokenizer.decode(*hypothesis) for hypothesis in written]
 
 

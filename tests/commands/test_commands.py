@@ -88,11 +88,18 @@ def test_a_files_name_cannot_drive_the_terminal(shop, tmp_path, capsys):
 
 
 def test_a_wrong_column_is_one_message_before_anything_is_written(shop, tmp_path, capsys):
-    arguments = [str(shop / "shop.yaml"), f"run_dir={tmp_path}/run", "data.train.products.columns.image=picture"]
+    arguments = [
+        str(shop / "shop.yaml"),
+        f"run_dir={tmp_path}/run",
+        "data.train.products.columns.image=picture",
+    ]
     with pytest.raises(SystemExit) as exit:
         run(lambda: fit.main(arguments))
     assert exit.value.code == 1
-    assert re.fullmatch(r"Error: data.train.products: .*shop.csv has no column 'picture'.*Photo, Text.\n", capsys.readouterr().err)
+    assert re.fullmatch(
+        r"Error: data.train.products: .*shop.csv has no column 'picture'.*Photo, Text.\n",
+        capsys.readouterr().err,
+    )
     assert not (tmp_path / "run").exists()
 
 
@@ -117,7 +124,16 @@ def test_the_stages_chain(tmp_path):
         # With a rate of 0, a later stage can only end with the first one's ViT by having loaded it.
         frozen = ["optimizer.lr=0", "parts=null"] if stage in ("stage2", "multitask", "fewshot") else []
         steps = ["trainer.max_steps=3", "data.global_batch_size=4", "data.eval=null", "callbacks=null"]
-        fit.main([f"{stage}.yaml", f"run_dir={tmp_path / stage}", f"seed={len(earlier)}", *steps, *frozen, *earlier[-1:]])
+        fit.main(
+            [
+                f"{stage}.yaml",
+                f"run_dir={tmp_path / stage}",
+                f"seed={len(earlier)}",
+                *steps,
+                *frozen,
+                *earlier[-1:],
+            ]
+        )
         earlier.append(f"init_from={tmp_path / stage}")
     vision, first, last = (Checkpoint(tmp_path / stage) for stage in ("vit_ocr", "stage1", "fewshot"))
     weights = [name for name in first.names if not name.startswith("optimizer/")]
@@ -145,6 +161,8 @@ def test_the_manuals_own_objective_joins_a_mixture(tmp_path, monkeypatch, capsys
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_imports_no_torch(command):
     for start in (["-m", f"palix.{command}"], ["-m", "palix", command]):
-        shown = subprocess.run([sys.executable, "-X", "importtime", *start, "--help"], capture_output=True, text=True, check=True)
+        shown = subprocess.run(
+            [sys.executable, "-X", "importtime", *start, "--help"], capture_output=True, text=True, check=True
+        )
         assert shown.stdout.startswith(f"usage: palix {command}")
         assert not re.search(r"\| +torch$", shown.stderr, re.MULTILINE)

@@ -101,7 +101,10 @@ def test_an_image_moves_only_its_own_examples_logits(tiny, net):
 
 @pytest.mark.parametrize(
     "decoding",
-    [Decoding(max_tokens=12), Decoding(max_tokens=12, beams=3), Decoding(max_tokens=12, temperature=1)],
+    [
+        Decoding(max_tokens=12, **options)
+        for options in ({}, {"beams": 3}, {"temperature": 1}, {"boxes": True})
+    ],
 )
 def test_cached_decoding_gives_the_probabilities_of_one_whole_pass(net, text_batch, decoding):
     batch = text_batch(PROMPTS)
@@ -110,7 +113,7 @@ def test_cached_decoding_gives_the_probabilities_of_one_whole_pass(net, text_bat
 
     whole = text_batch(PROMPTS, [[hypothesis.tokens] for hypothesis in written])
     expected = log_probs(net, replace(whole, emphasis=emphasis)).detach()
-    expected = expected if decoding.temperature else pool_locations(expected)
+    expected = pool_locations(expected) if decoding.boxes else expected
     found = torch.tensor([value for hypothesis in written for value in hypothesis.log_probs])
     torch.testing.assert_close(found, expected.gather(1, whole.targets[:, None])[:, 0], atol=1e-4, rtol=0)
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from palix import recipe
 from palix.errors import PalixError
 from palix.experiment import Experiment
+from palix.records import Decoding
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +30,14 @@ def test_extends_looks_beside_the_file_before_the_shipped_recipes(tmp_path):
 
 
 def test_null_drops_an_inherited_task(tmp_path):
-    text = "extends: finetune/caption.yaml\ndata:\n  train:\n    demo: null\n    mine: {extends: demo/vqa.yaml}"
+    text = (
+        "extends: finetune/caption.yaml\ndata:\n  train:\n    demo: null\n    mine: {extends: demo/vqa.yaml}"
+    )
     assert list(Experiment.of(recipe.load(write(tmp_path / "r.yaml", text))).mixture.train) == ["mine"]
-    assert "split_ocr" not in Experiment.of(recipe.load("stage1.yaml", ["data.train.split_ocr=null"])).mixture.train
+    assert (
+        "split_ocr"
+        not in Experiment.of(recipe.load("stage1.yaml", ["data.train.split_ocr=null"])).mixture.train
+    )
 
 
 def test_a_models_name_replaces_the_whole_model_whatever_the_order():
@@ -48,7 +54,9 @@ def test_another_class_does_not_inherit_the_arguments_of_the_last():
 
 @pytest.mark.parametrize("text", ["no", "on", "007", "1:30", "2020-01-01", "NA"])
 def test_text_that_ordinary_yaml_would_convert_stays_text(tmp_path, text):
-    path = write(tmp_path / "r.yaml", f"extends: finetune/vqa.yaml\ndata:\n  train:\n    demo:\n      lang: {text}")
+    path = write(
+        tmp_path / "r.yaml", f"extends: finetune/vqa.yaml\ndata:\n  train:\n    demo:\n      lang: {text}"
+    )
     mixture = Experiment.of(recipe.load(path, [f"data.eval.demo.lang={text}"])).mixture
     assert mixture.train["demo"].lang == mixture.eval["demo"].lang == text
 
@@ -74,7 +82,10 @@ def test_a_saved_recipe_names_environment_variables_but_does_not_hold_them(monke
     monkeypatch.setenv("TOKEN", "secret")
     composed = {"key": "${oc.env:TOKEN}", "url": "https://${key}@host"}
     assert "secret" not in recipe.dump(composed)
-    assert recipe.resolve(recipe.parse(recipe.dump(composed))) == {"key": "secret", "url": "https://secret@host"}
+    assert recipe.resolve(recipe.parse(recipe.dump(composed))) == {
+        "key": "secret",
+        "url": "https://secret@host",
+    }
 
 
 @pytest.mark.parametrize(
@@ -116,7 +127,10 @@ def test_a_mistake_names_its_key(override, message):
         ("extends: finetune/flickr8k.yaml", "needs data_dir"),
         ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("a: &a [*a]", "nested"),
-        ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "too many values"),
+        (
+            "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "too many values",
+        ),
     ],
 )
 def test_a_broken_file_is_refused_with_the_reason(tmp_path, text, message):
@@ -128,3 +142,12 @@ def test_a_broken_file_is_refused_with_the_reason(tmp_path, text, message):
 def test_a_recipe_saved_on_windows_reads_the_same(tmp_path, encoding):
     (tmp_path / "r.yaml").write_bytes("extends: stage1.yaml\r\nrun_dir: läufe\\a\r\n".encode(encoding))
     assert recipe.load("r.yaml") == recipe.load("stage1.yaml", ["run_dir=läufe\\a"])
+
+
+def test_changing_one_setting_keeps_the_rest_of_a_tasks_own():
+    tasks = Experiment.of(recipe.load("stage1.yaml", ["data.train.episodic_vqa.shots.count=2"])).mixture.train
+    assert (tasks["episodic_vqa"].shots.count, tasks["episodic_vqa"].shots.group) == (2, "episode")
+    beams = Experiment.of(
+        recipe.load("finetune/detection.yaml", ["data.eval.demo.decoding.beams=2"])
+    ).mixture.eval
+    assert beams["demo"].decoding == Decoding(max_tokens=384, beams=2)

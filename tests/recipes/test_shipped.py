@@ -43,7 +43,9 @@ def test_demo_recipes_give_batches_that_the_tiny_model_takes(name):
 def test_the_papers_recipes_build_on_the_meta_device(name):
     experiment = Experiment.of(recipe.load(name, ["data_dir=nowhere", NO_DOWNLOAD]))
     blueprint = Blueprint.from_config(experiment.model)
-    net = experiment.module(replace(blueprint, classes=["cat"]) if experiment.trains == "vision" else blueprint).empty_net()
+    net = experiment.module(
+        replace(blueprint, classes=["cat"]) if experiment.trains == "vision" else blueprint
+    ).empty_net()
     assert all(parameter.is_meta for parameter in net.parameters())
     assert parameters(net.vision) == pytest.approx(21_743e6, rel=0.001)
     assert net.vision.frozen == (experiment.trains == "model")
