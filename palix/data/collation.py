@@ -10,7 +10,7 @@ import torch
 
 from palix.data.feature_cache import FeatureCache
 from palix.data.processor import Encoded
-from palix.records import Batch, Images
+from palix.records import IMAGE, Batch, Images
 
 
 def divide(examples: Sequence[Encoded], budget: int) -> list[list[int]]:
@@ -36,13 +36,15 @@ def collate(
     """With `reweight`, the decoder weighs an example's own tokens N times as much as those of its N shots."""
     targets = [target for example in examples for target in example.targets]
     taught = torch.tensor([flag for target in targets for flag in target.taught], dtype=torch.bool)
+    tokens = torch.from_numpy(np.concatenate([example.tokens for example in examples]))
     emphasis = None
     if reweight and any(example.shots > 1 for example in examples):
         emphasis = torch.cat(
             [(torch.arange(len(e.tokens)) >= e.query_start) * math.log(max(e.shots, 1)) for e in examples]
         )
     return Batch(
-        tokens=torch.from_numpy(np.concatenate([example.tokens for example in examples])),
+        tokens=tokens,
+        image_places=(tokens == IMAGE).nonzero()[:, 0],
         lengths=[len(example.tokens) for example in examples],
         images=_images(examples, cache),
         targets=torch.tensor([id for target in targets for id in target.ids], dtype=torch.long),
