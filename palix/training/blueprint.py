@@ -170,7 +170,11 @@ def _backbone(config: ModelConfig) -> tuple[BackboneShape, Tokenizer]:
     backbone = config.backbone
     shape = backbone.shape or PretrainedT5(str(backbone.name)).shape
     if name := backbone.tokenizer or backbone.name:
-        tokenizer = Tokenizer.pretrained(name, rows=shape.vocabulary, image_codes=config.image_codes)
+        try:
+            tokenizer = Tokenizer.pretrained(name, rows=shape.vocabulary, image_codes=config.image_codes)
+        except OSError as error:
+            reason = str(error).partition("\n")[0]
+            raise PalixError(f"model.backbone.tokenizer: cannot get that of {name!r}. {reason}") from None
     else:
         tokenizer = Tokenizer.builtin(rows=shape.vocabulary, image_codes=config.image_codes)
     return replace(shape, vocabulary=tokenizer.rows), tokenizer

@@ -60,6 +60,10 @@ class PaLIXModule(L.LightningModule):
         self.step_losses, self.held_out_losses = Losses(), Losses()
         self.gradient_norm, self.bad_steps = torch.zeros(()), 0
 
+    @property
+    def compute_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+
     def empty_net(self) -> PaLIX | Tagger:
         net = self.blueprint.empty()
         if self.lora and isinstance(net, PaLIX):
@@ -83,8 +87,7 @@ class PaLIXModule(L.LightningModule):
         net, device = self.empty_net(), self.trainer.strategy.root_device
         self.sharded = isinstance(self.trainer.strategy, ModelParallelStrategy)
         if self.sharded:
-            dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
-            sharding.shard(net, device, self.shard_size or self.trainer.num_devices, dtype)
+            sharding.shard(net, device, self.shard_size or self.trainer.num_devices, self.compute_dtype)
         self.blueprint.fill(net, device)
         self.net = net
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import lightning as L
 import torch
@@ -26,31 +26,35 @@ BAD_ROWS_SHOWN = 20
 class Monitor(L.Callback):
     """Losses are those of the logged step alone, so a resumed run logs the same ones as an unbroken run."""
 
-    def on_train_start(self, trainer: L.Trainer, module: PaLIXModule) -> None:  # type: ignore[override]
+    def __init__(self) -> None:
         self.throughput, self.shown = Throughput(), 0
-        self.workload = Workload.of(module.net, module.blueprint.architecture)
-        device = (
-            known_device(torch.cuda.get_device_name(module.device)) if module.device.type == "cuda" else None
-        )
-        self.peak_flops = device.flops * trainer.world_size if device else None
+
+    def on_train_start(self, trainer: L.Trainer, _: L.LightningModule) -> None:
+        module = cast("PaLIXModule", trainer.lightning_module)
+        self.throughput, self.workload = Throughput(), Workload.of(module.net, module.blueprint.architecture)
+        self.peak_flops = None
+        if module.device.type == "cuda" and (
+            device := known_device(torch.cuda.get_device_name(module.device))
+        ):
+            self.peak_flops = device.running_in(module.compute_dtype).flops * trainer.world_size
 
     def on_train_batch_start(self, *_: Any) -> None:
         self.throughput.waiting += self.throughput.lap()
 
     def on_validation_end(self, *_: Any) -> None:
-        if hasattr(self, "throughput"):
-            self.throughput.lap()
+        self.throughput.lap()
 
     def on_train_batch_end(
-        self, trainer: L.Trainer, module: PaLIXModule, _: Any, step: Step, __: int
-    ) -> None:  # type: ignore[override]
+        self, trainer: L.Trainer, _: L.LightningModule, __: Any, step: Step, ___: int
+    ) -> None:
+        module = cast("PaLIXModule", trainer.lightning_module)
         for batch in step.batches:
             self.throughput.counts.update(
                 examples=len(batch.lengths),
                 targets=sum(map(len, batch.target_lengths)),
                 tokens=len(batch.tokens) + len(batch.targets),
                 padding=padding(batch),
-                flops=int(self.workload.flops(batch, backbone=module.blueprint.classes is None)),
+                flops=int(self.workload.flops(batch)),
             )
         self.throughput.working += self.throughput.lap()
         self._name_bad_rows(trainer)

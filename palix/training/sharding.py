@@ -1,6 +1,7 @@
 """FSDP2, applied from outside the model. A sharded tensor is cut by rows."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -40,19 +41,25 @@ def _recomputed(forward: Callable, *args: object, **kwargs: object) -> object:
 
 def shard(net: nn.Module, device: torch.device, shard_size: int, dtype: torch.dtype) -> None:
     """Spreads each block over `shard_size` ranks. Further ranks hold copies: a hybrid mesh."""
-    replicas, left_over = divmod(dist.get_world_size(), shard_size)
-    if left_over or replicas < 1:
-        raise PalixError(f"shard_size={shard_size} does not divide the {dist.get_world_size()} processes.")
+    replicas = count_replicas(dist.get_world_size(), shard_size)
     if replicas == 1:
         mesh = init_device_mesh(device.type, (shard_size,), mesh_dim_names=("shard",))
     else:
         mesh = init_device_mesh(device.type, (replicas, shard_size), mesh_dim_names=("replica", "shard"))
     precision = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    # Norms get float32 inputs and bfloat16 weights, which is right, but which the CPU remarks upon.
+    warnings.filterwarnings("ignore", "Mismatch dtype between input and weight")
     for module in (*blocks(net), net):
         fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
     for method in ("generate", "score"):
         if hasattr(net, method):
             register_fsdp_forward_method(net, method)
+
+
+def count_replicas(processes: int, shard_size: int) -> int:
+    if shard_size < 1 or processes % shard_size:
+        raise PalixError(f"shard_size={shard_size} does not divide the {processes} processes.")
+    return processes // shard_size
 
 
 def local(tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@ from functools import cache
 
 import pytest
 
+from palix.data.demo import Scenes
 from tests.training.runs import probe, start
 
 
@@ -16,3 +17,13 @@ def finished(tmp_path_factory):
         return folder
 
     return run
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    """The override that trains on six image files, one step's worth, with an empty feature cache."""
+    monkeypatch.setenv("PALIX_CACHE", str(tmp_path / "cache"))
+    for index in range(6):
+        Scenes()[index]["image"].save(tmp_path / f"{index}.png")
+    (tmp_path / "rows.csv").write_text("image,caption\n" + "".join(f"{n}.png,red {n}\n" for n in range(6)))
+    return f"data.train={{text: null, video: null, episodes: {{source: {tmp_path}/rows.csv, shots: null}}}}"

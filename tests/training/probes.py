@@ -52,6 +52,7 @@ class Spy(L.Callback):
             "gradient": flat(weight.grad for weight in trained.values()),
             "weights": flat(module.net.parameters()),
             "bytes": sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values()),
+            "tensor_bytes": sum(local(tensor).nbytes for tensor in held),
             "vit_images": self.vit_images,
         }
         self.vit_images = 0

@@ -18,7 +18,8 @@ LAYOUTS = {
 def start(run, *overrides, recipe="mixed.yaml", on="one", **job):
     layout = dict(LAYOUTS[on])
     strategy = f"trainer.strategy={layout.pop('strategy')}"
-    return palix("fit", HERE / recipe, f"run_dir={run}", strategy, *overrides, **layout, **job)
+    recipe = HERE / recipe if (HERE / recipe).exists() else recipe
+    return palix("fit", recipe, f"run_dir={run}", strategy, *overrides, **layout | job)
 
 
 def probe(kind, **options):

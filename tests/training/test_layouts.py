@@ -83,18 +83,11 @@ def test_sharded_bfloat16_stays_near_float32(finished, overrides):
     assert Checkpoint(run).tensor("projector.features.weight").dtype == torch.float32
 
 
-def test_the_feature_cache_spares_a_sharded_vit(finished, tmp_path, monkeypatch):
-    from palix.data.demo import Scenes
-
-    monkeypatch.setenv("PALIX_CACHE", str(tmp_path / "cache"))
-    for index in range(6):
-        Scenes()[index]["image"].save(tmp_path / f"{index}.png")
-    (tmp_path / "rows.csv").write_text("image,caption\n" + "".join(f"{n}.png,red {n}\n" for n in range(6)))
-    files = f"data.train={{text: null, video: null, episodes: {{source: {tmp_path}/rows.csv, shots: null}}}}"
-    run = finished(files, on="fsdp")
+def test_the_feature_cache_spares_a_sharded_vit(finished, photos):
+    run = finished(photos, on="fsdp")
     # A rank with nothing to look at still sends one patch through, to keep in step with the others.
     assert [seen(run, step)["vit_images"] for step in (1, 3, 6)] == [3, 1, 1]
-    assert_same_training(run, finished(files, "data.cache_gigabytes=0"))
+    assert_same_training(run, finished(photos, "data.cache_gigabytes=0"))
 
 
 def test_the_vit_alone_trains_sharded(finished):

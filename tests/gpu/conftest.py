@@ -1,0 +1,3 @@
+from tests.training.conftest import finished, photos
+
+__all__ = ["finished", "photos"]
