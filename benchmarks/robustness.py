@@ -6,6 +6,7 @@ measures, and fails if a figure is out of bounds.
 
 import argparse
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -42,6 +43,10 @@ MEMORY_CASES = {
         "optimizer.name=adafactor",
         "activation_checkpointing=true",
     ),
+    "small, batch of 48": ("model=small", "trainer.precision=bf16-mixed", "data.global_batch_size=48"),
+    "small, 384 px": ("model=small", "model.vision.resolution=384", "data.global_batch_size=6"),
+    "small, 2 DDP ranks": ("model=small", "trainer.devices=2"),
+    "small, 2 FSDP ranks": ("model=small", "trainer.devices=2", "trainer.strategy=fsdp"),
     "base, bf16": ("model=base", "trainer.precision=bf16-mixed"),
     "base, fp32, micro-batches": ("model=base", "data.micro_batch_tokens=1000"),
 }
@@ -95,24 +100,17 @@ def shards(folder: Path) -> Iterator[Figure]:
 
 def memory(folder: Path) -> Iterator[Figure]:
     """In fresh processes, since a forked one is not charged for all that its parent imported."""
-
-    def command(*arguments: str) -> bytes:
-        return subprocess.run(
-            [sys.executable, "-m", "palix", *arguments], check=True, capture_output=True
-        ).stdout
-
+    palix, run = (sys.executable, "-m", "palix"), folder / "run"
     for name, case in MEMORY_CASES.items():
-        run = folder / "run"
         recipe = ("finetune/caption.yaml", *SETTINGS, "trainer.max_steps=3", f"run_dir={run}", *case)
-        planned = json.loads(command("plan", *recipe, "--json"))["memory_gb"]["total"]
-        command("fit", *recipe)
-        measured = logged(run, "train/peak_memory_gb")[3]
+        plan = subprocess.run([*palix, "plan", *recipe, "--json"], check=True, capture_output=True)
+        planned = json.loads(plan.stdout)["memory_gb"]["total"]
+        with subprocess.Popen([*palix, "fit", *recipe], stderr=subprocess.DEVNULL) as fit:
+            _, status, usage = os.wait4(fit.pid, 0)
+        assert status == 0, f"This failed: palix fit {' '.join(recipe)}"
+        measured = usage.ru_maxrss * 1024 / 1e9  # Over its whole life, loading and saving included.
         shutil.rmtree(run)
-        yield (
-            f"{name}: {planned:.2f} GB planned, {measured:.2f} GB measured",
-            abs(planned / measured - 1),
-            0.15,
-        )
+        yield f"{name}: {planned:.2f} GB planned, {measured:.2f} measured", abs(planned / measured - 1), 0.15
 
 
 def main() -> None:

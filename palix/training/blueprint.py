@@ -120,7 +120,7 @@ class Blueprint:
         before, now = earlier.architecture, self.architecture
         compared = {"vision": lambda a: (a.vision.architecture, a.vision.patch, a.vision.width)}
         if earlier.classes is None:
-            compared |= {"backbone": lambda a: a.backbone, "image_codes": lambda a: a.added_tokens}  # type: ignore[dict-item]
+            compared |= {"backbone": lambda a: a.backbone, "image_codes": lambda a: a.added_tokens}
         if differing := [key for key, view in compared.items() if view(before) != view(now)]:
             raise PalixError(
                 f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. "

@@ -13,7 +13,7 @@ from lightning.pytorch.utilities import rank_zero_only
 class MetricsFile(Logger):
     """Rows past `resumed_at` are dropped, since those steps are about to run again."""
 
-    name, version = "metrics", ""  # type: ignore[assignment]
+    name, version = "metrics", ""
 
     def __init__(self, path: Path, resumed_at: int = 0) -> None:
         super().__init__()

@@ -106,31 +106,22 @@ class PaLIXModule(L.LightningModule):
             repr((shape, self.trainer.precision, self.device.type, torch.__version__)).encode()
         )
         for tensor in self.net.vision.state_dict().values():
-            state.update(sharding.local(tensor).cpu().contiguous().numpy())
+            state.update(sharding.local(tensor).cpu().contiguous().numpy().tobytes())
         return xxhash.xxh3_128_hexdigest("".join(gather(state.hexdigest())).encode())
 
     def on_train_start(self) -> None:
         self.train()
-        tasks = reversed(Mixture.of(self.trainer).train.values())
+        tasks = reversed(list(Mixture.of(self.trainer).train.values()))
         uses = {task.use: task.usage() for task in tasks if task.use}
         self.blueprint = replace(self.blueprint, uses=self.blueprint.uses | uses)
 
     def training_step(self, step: Step, *_: Any) -> Tensor:
         """Runs all micro-batches, but leaves Lightning the last backward pass, which syncs the ranks."""
-        tasks = [task for batch in step.batches for task in batch.tasks]
-        tokens = sum(len(batch.taught_places) for batch in step.batches)
-        reports = gather((step.error, tokens, self.progress(), tasks, step.notes, step.bad_rows))
-        for error, _, _, *drawn in reports:
-            if error:
-                raise PalixError(error)
-            Mixture.of(self.trainer).audit.add(*drawn)
-        # Ranks average their gradients, which this factor turns into the sum over the step's tokens.
-        weight = len(reports) / max(1, sum(report[1] for report in reports))
-
+        weight, progress = self._agree_on(step)
         optimizer = self.trainer.optimizers[0]
         optimizer.zero_grad()
         for group in optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * self.optimizer.factor(self.global_step, reports[0][2])
+            group["lr"] = group["peak_lr"] * self.optimizer.factor(self.global_step, progress)
         torch.manual_seed(keyed(self.seed, self.global_step, self.global_rank))
 
         self.step_losses, self.step_ids = Losses(), [id for batch in step.batches for id in batch.ids]
@@ -208,6 +199,19 @@ class PaLIXModule(L.LightningModule):
             if isinstance(timer, Timer) and (remaining := timer.time_remaining()) is not None:
                 shares.append(timer.time_elapsed() / max(timer.time_elapsed() + remaining, 1e-9))
         return min(1.0, max(shares))
+
+    def _agree_on(self, step: Step) -> tuple[float, float]:
+        """Pools what the ranks drew. Gives the weight of a token's loss, and the first rank's progress."""
+        tasks = [task for batch in step.batches for task in batch.tasks]
+        taught = sum(len(batch.taught_places) for batch in step.batches)
+        report = (step.error, taught, self.progress(), (tasks, step.notes, step.bad_rows))
+        errors, tokens, progresses, draws = zip(*gather(report), strict=True)
+        if error := next(filter(None, errors), None):
+            raise PalixError(error)
+        for drawn in draws:
+            Mixture.of(self.trainer).audit.add(*drawn)
+        # Ranks average their gradients, which this weight turns into the mean over the step's tokens.
+        return len(tokens) / max(1, sum(tokens)), progresses[0]
 
     def _skip_step(self, optimizer: torch.optim.Optimizer) -> None:
         optimizer.zero_grad()

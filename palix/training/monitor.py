@@ -58,7 +58,7 @@ class Monitor(L.Callback):
             )
         self.throughput.working += self.throughput.lap()
         self._name_bad_rows(trainer)
-        done, every = trainer.global_step, trainer.log_every_n_steps
+        done, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
         if done in (1, trainer.max_steps) or trainer.should_stop or (every and done % every == 0):
             module.record({f"train/{name}": value for name, value in self._values(trainer, module).items()})
 

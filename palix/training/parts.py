@@ -20,7 +20,7 @@ class Lora:
     """Low-rank adapters on every linear layer of the backbone, whose own weights then stay frozen."""
 
     rank: int = 16
-    alpha: float = 16.0
+    alpha: int = 16
 
     def __post_init__(self) -> None:
         if self.rank < 1:

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -33,7 +34,7 @@ def recompute_activations(net: nn.Module) -> None:
         block.forward = partial(_recomputed, block.forward)
 
 
-def _recomputed(forward: Callable, *args: object, **kwargs: object) -> object:
+def _recomputed(forward: Callable, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     return checkpoint(forward, *args, use_reentrant=False, **kwargs)

@@ -73,7 +73,7 @@ class Survey:
                 task.prepare(processor.tokenizer, training=True)
             except PalixError as error:
                 tasks[name] = StandIn(
-                    [{"id": name}],
+                    source=[{"id": name}],
                     weight=task.weight,
                     max_resolution=task.max_resolution,
                     original=task,
