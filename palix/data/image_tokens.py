@@ -39,8 +39,10 @@ class PatchCodebook:
         if not patches:
             raise PalixError(f"No image of {rows.source} could be read, to fit the image tokenizer on.")
         points = np.concatenate(patches)
-        distinct = np.unique(points, axis=0)
-        first = np.random.RandomState(0).permutation(distinct)[: self.codes]
+        # Centres start apart, and at common patches first, so that plain areas get codes of their own.
+        distinct, counts = np.unique(points, axis=0, return_counts=True)
+        size = min(self.codes, len(distinct))
+        first = distinct[np.random.RandomState(0).choice(len(distinct), size, False, counts / len(points))]
         with warnings.catch_warnings(action="ignore"):  # A centre that loses all its patches just stays.
             self.centres = kmeans2(points, first, iter=10, minit="matrix")[0]
 
