@@ -1,8 +1,8 @@
 """A run from start to end: check the recipe and its data, claim the folder, train, and report."""
 
 import shlex
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import lightning as L
@@ -51,19 +51,8 @@ def fit(name: str, overrides: Sequence[str] = ()) -> Path:
     with folder.claim(start) if first else nullcontext():
         if first:
             report.introduce(experiment, trainer, folder.path, start)
-        try:
+        with _stopping(trainer):
             trainer.fit(module, mixture)
-        except Interrupted:
-            if first:
-                say(f"Stopped at step {trainer.global_step}. The same command carries on from there.")
-            elif trainer.local_rank and not launched_layout():
-                # Lightning kills the process that started this one if it sees a failure. That one reports.
-                raise SystemExit from None
-            raise
-        except SystemExit as stop:
-            if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning makes it an ordinary failure.
-                raise stop.__context__ from None
-            raise
         if first:
             report.audit(mixture.audit, folder.path)
             report.scores(trainer)
@@ -71,6 +60,24 @@ def fit(name: str, overrides: Sequence[str] = ()) -> Path:
             folder.mark(finished=True)
             say(f"Saved in {folder.path}. Next, try:\n  {_next_command(experiment, folder.path)}")
     return folder.path
+
+
+@contextmanager
+def _stopping(trainer: L.Trainer) -> Iterator[None]:
+    """Gives a run that a signal stops the exit status of that signal."""
+    try:
+        yield
+    except Interrupted:
+        if trainer.is_global_zero:
+            say(f"Stopped at step {trainer.global_step}. The same command carries on from there.")
+        elif trainer.local_rank and not launched_layout():
+            # Lightning would answer a failure by killing the process that started this one, which reports.
+            raise SystemExit from None
+        raise
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning makes it an ordinary failure.
+            raise stop.__context__ from None
+        raise
 
 
 def _next_command(experiment: Experiment, folder: Path) -> str:

@@ -2,10 +2,10 @@
 
 import json
 import logging
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatch
 from itertools import count
 from pathlib import Path
 
@@ -21,35 +21,13 @@ FORMAT = 1
 LOCK_SECONDS = 8
 """A killed run's data workers hold its lock, and take a few seconds to notice."""
 LENGTHS = ("trainer.max_steps", "trainer.max_time")
-MAY_CHANGE = (
-    *(
-        f"trainer.{name}*"
-        for name in [
-            "accelerator",
-            "devices",
-            "num_nodes",
-            "strategy",
-            "log",
-            "val_check",
-            "check_val",
-            "limit_val",
-            "num_sanity",
-            "enable_",
-            "profiler",
-        ]
-    ),
-    *(
-        f"data.{name}"
-        for name in ["workers", "micro_batch_tokens", "eval_batch_size", "cache_gigabytes", "max_bad_share"]
-    ),
-    "data.eval*",
-    "callbacks*",
-    "checkpoint*",
-    "run_dir",
-    "shard_size",
-    "activation_checkpointing",
+MAY_CHANGE = re.compile(
+    r"run_dir|shard_size|activation_checkpointing|checkpoint|callbacks"
+    r"|data\.(eval|workers|micro_batch_tokens|cache_gigabytes|max_bad_share)"
+    r"|trainer\.(accelerator|devices|num_nodes|strategy|log|enable_|profiler)"
+    r"|trainer\.(val_check|check_val|limit_val|num_sanity)"
 )
-"""Keys that cannot change what is learned."""
+"""How the keys begin that cannot change what is learned."""
 
 
 class RunFolder:
@@ -101,11 +79,7 @@ class RunFolder:
             return f"run_dir: {self.path} holds files that are not a run's. Choose a new or empty folder."
         if self._status().get("format", FORMAT) != FORMAT:
             return f"run_dir: {self.path} was written by a later palix. Upgrade palix."
-        changes = {
-            k: v
-            for k, v in self._changes().items()
-            if k not in LENGTHS and not any(fnmatch(k, p) for p in MAY_CHANGE)
-        }
+        changes = {k: v for k, v in self._changes().items() if k not in LENGTHS and not MAY_CHANGE.match(k)}
         reached = max(map(step_of, checkpoints_in(self.path / "checkpoints")), default=0)
         # A run that failed before it logged a step has nothing to lose.
         if changes and (reached or (self.path / "metrics.csv").exists()):

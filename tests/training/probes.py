@@ -83,6 +83,9 @@ class Signal(L.Callback):
     def __init__(self, step: int, name: str = "SIGTERM", rank: int = 0, during: str = "step"):
         self.step, self.number, self.rank, self.during = step, signal.Signals[name], rank, during
 
+    def on_sanity_check_start(self, trainer, _):
+        self._send(trainer, "start", 0)
+
     def on_before_backward(self, trainer, *_):
         self._send(trainer, "step", trainer.global_step + 1)
 

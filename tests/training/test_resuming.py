@@ -58,6 +58,14 @@ def test_a_signal_to_the_last_rank_saves_at_the_step_boundary(finished, tmp_path
     assert logged(tmp_path) == approx(logged(finished(on=on)), abs=1e-6)
 
 
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", -15)])
+def test_a_signal_before_the_first_step_ends_the_process_at_once(tmp_path, name, status):
+    overrides = (probe("Signal", step=0, name=name, during="start"), "trainer.num_sanity_val_steps=1")
+    job = start(tmp_path, *overrides, recipe="evaluated.yaml").wait()
+    assert job.statuses == [status], job.output
+    assert not (tmp_path / "checkpoints").exists()
+
+
 @pytest.mark.parametrize("variant", [(), ADAFACTOR, ("lora.rank=3",)], ids=["adamw", "adafactor", "lora"])
 def test_a_run_saved_on_two_ranks_continues_on_one_and_on_three(finished, tmp_path, variant):
     stop(tmp_path / "two", *variant, at=3, rank=1, on="fsdp")
