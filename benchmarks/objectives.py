@@ -58,7 +58,9 @@ class Case(NamedTuple):
     overrides: tuple[str, ...] = ()
 
 
-EPISODES = Case(700, controls=(shuffled_images, no_shots, mismatched_shots), overrides=("model.vision.pool=3",))
+EPISODES = Case(
+    700, controls=(shuffled_images, no_shots, mismatched_shots), overrides=("model.vision.pool=3",)
+)
 CASES = {
     "span_corruption": Case(800, controls=(shuffled_text,)),
     "split_captioning": Case(500),
@@ -93,7 +95,12 @@ class Scores(TaskCallback):
 def measure(name: str, case: Case, overrides: list[str]) -> dict[str, float]:
     task = f"{{task: {{extends: demo/{name}.yaml}}}}"
     fresh = ["data=null", "callbacks=null", f"data.train={task}", f"data.eval={task}"]
-    settings = [f"trainer.max_steps={case.steps}", "trainer.enable_progress_bar=false", *case.overrides, *overrides]
+    settings = [
+        f"trainer.max_steps={case.steps}",
+        "trainer.enable_progress_bar=false",
+        *case.overrides,
+        *overrides,
+    ]
     experiment = Experiment.of(recipe.load("stage1.yaml", fresh + settings))
     scores = Scores(case)
     with tempfile.TemporaryDirectory() as folder:

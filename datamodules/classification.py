@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 from palix.data.labels import Labelled
 from palix.data.rows import Row
@@ -31,6 +32,10 @@ class Classification(Labelled):
 
     def present(self, row: Row) -> list[str]:
         return row.texts("label", required=False)
+
+    def usage(self) -> dict[str, Any]:
+        ranking = {"evaluation": "rank", "labels": self.names} if self.evaluation == "rank" else {}
+        return super().usage() | ranking
 
     def needs_names(self) -> bool:
         return self.evaluation == "rank"

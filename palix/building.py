@@ -8,10 +8,9 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PositiveInt, TypeAdapter, ValidationError
 
 from palix.errors import PalixError
 
@@ -94,7 +93,7 @@ def _validate(value: Any, kind: Any, key: str) -> Any:
     if Sequence[str] in _options(kind) and str not in _options(kind):
         value = [value] if isinstance(value, str) else value
     # A folder or a prompt may well be a whole number; a fraction has lost its spelling, so it is refused.
-    wants_text = str in _options(kind) and not {int, float} & set(_options(kind))
+    wants_text = str in _options(kind) and not {int, float, PositiveInt} & set(_options(kind))
     value = str(value) if wants_text and type(value) is int else value
     try:
         return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True)).validate_python(value)
@@ -123,7 +122,7 @@ def _hints(target: Callable) -> dict[str, Any]:
     if not dataclasses.is_dataclass(target):
         owners = [(target.__init__ if isinstance(target, type) else target)]  # type: ignore[misc]
     else:
-        owners = list(reversed(target.__mro__))  # type: ignore[union-attr]
+        owners = list(reversed(target.__mro__))
     hints = {}
     for owner in owners:
         scope = vars(sys.modules[owner.__module__]) if hasattr(owner, "__module__") else {}
@@ -138,12 +137,12 @@ def _hints(target: Callable) -> dict[str, Any]:
 
 
 def _locate(path: Any, key: str) -> Callable:
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # As `python -m` does, so that both forms find a user's own module.
     try:
         target = pkgutil.resolve_name(str(path))
     except (ImportError, AttributeError, ValueError) as error:
-        raise PalixError(f"{key}._target_: cannot import {path}. {error}.") from None
+        raise PalixError(
+            f"{key}._target_: cannot import {path}. {error}. Put your own module beside the recipe."
+        ) from None
     if not callable(target):
         raise PalixError(f"{key}._target_: {path} is not a class or function.")
     return target

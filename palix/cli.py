@@ -1,4 +1,4 @@
-"""The `palix` command, and what every command shares. Nothing heavy is imported until arguments are parsed."""
+"""The `palix` command, and what every command shares. Heavy imports wait until arguments are parsed."""
 
 import argparse
 import importlib

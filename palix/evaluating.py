@@ -16,6 +16,7 @@ from palix.callbacks import FairnessCheck, Gallery, scoring
 from palix.callbacks.base import callbacks_of
 from palix.callbacks.evaluation import latest_predictions
 from palix.console import say
+from palix.data.labels import Labelled
 from palix.data.mixture import Mixture
 from palix.data.steps import ROW, Step
 from palix.errors import PalixError
@@ -54,20 +55,26 @@ class UnreadInLoss(L.Callback):
 def evaluate(
     model: str | Path, name: str, overrides: Sequence[str] = (), *, out: Path | None = None
 ) -> dict[str, Any]:
-    """What scores.json holds, on the first process. The recipe's own model and training data go unused."""
+    """What scores.json holds, on the first process. Of the recipe's model, only the resolution is used."""
     checkpoint = Checkpoint(model)
     changed = [override.partition("=")[0] for override in overrides]
-    if fixed := [key for key in changed if key.split(".")[0] == "model" and key != RESOLUTION]:
+    if fixed := [key for key in changed if key.startswith("model.") and key != RESOLUTION]:
         raise PalixError(f"{fixed[0]} comes from {model}. Only {RESOLUTION} can change in an evaluation.")
     values = recipe.load(name, overrides)
-    blueprint = Blueprint.from_checkpoint(checkpoint)
-    if RESOLUTION in changed:
-        blueprint = blueprint.at_resolution(convert(values["model"]["vision"]["resolution"], int, RESOLUTION))
-    data = {**values.get("data", {}), "train": None, "resolutions": None}
-    experiment = Experiment.of(values | {"data": data, "model": None, "lora": None, "parts": None})
+    data, blueprint = values.get("data") or {}, Blueprint.from_checkpoint(checkpoint)
+    # A run that rose through several resolutions has left its recipe's first behind.
+    resolution = dict(recipe.flatten(values)).get(RESOLUTION)
+    if resolution and (RESOLUTION in changed or not data.get("resolutions")):
+        blueprint = blueprint.at_resolution(convert(resolution, int, RESOLUTION))
+    unused = {"model": None, "lora": None, "parts": None}
+    experiment = Experiment.of(values | unused | {"data": {**data, "resolutions": None}})
     mixture = experiment.mixture
+    mixture.train = {}  # Evaluation tasks have met theirs, and open them only for shots and class names.
     if not mixture.eval:
         raise PalixError(f"{name} has no data.eval tasks.")
+    for task in mixture.eval.values():
+        if isinstance(task, Labelled):
+            task.model_labels = blueprint.uses.get(task.use or "", {}).get("labels", ())
     mixture.prepare(blueprint.processor(), None)
     mixture.try_tasks()
 
@@ -82,11 +89,11 @@ def evaluate(
     if not trainer.is_global_zero:
         return {}
 
-    results = {task: _result(trainer, task) for task in mixture.eval}
+    results = {name: _result(trainer, name) for name in mixture.eval}
     scores = {"format": FORMAT, "model": str(checkpoint.folder), "tasks": results}
     (folder / "scores.json").write_text(json.dumps(scores, indent=1))
-    for task, result in results.items():
-        _show(task, result)
+    for shown in results.items():
+        _show(*shown)
     say(f"Predictions and scores are in {folder}.")
     return scores
 
@@ -113,7 +120,8 @@ def _claim(folder: Path) -> Path:
 
 
 def _result(trainer: L.Trainer, name: str) -> Result:
-    task, made = Mixture.of(trainer).eval[name], latest_predictions(trainer).get(name, [])
+    mixture = Mixture.of(trainer)
+    task, made = mixture.eval[name], latest_predictions(trainer).get(name, [])
     prefix = f"eval/{name}/"
     scores = {
         key.removeprefix(prefix): float(value)
@@ -128,6 +136,7 @@ def _result(trainer: L.Trainer, name: str) -> Result:
     notes = {metric: metrics.create(metric).describe(made) for metric in task.metrics if made}
     return {
         "examples": len(made) or task.size,
+        "resolution": mixture.processor.suited_to(images=0, max_resolution=task.max_resolution).resolution,
         "unread": int(scores.pop("unread", 0)),
         "scores": scores,
         "intervals": scoring.intervals(task, made) if made else {},
@@ -138,7 +147,7 @@ def _result(trainer: L.Trainer, name: str) -> Result:
 
 def _show(name: str, result: Result) -> None:
     unread = f", of which {result['unread']:,} could not be read" if result["unread"] else ""
-    say(f"{name}: {result['examples']:,} examples{unread}", "bold")
+    say(f"{name}: {result['examples']:,} examples at {result['resolution']} px{unread}", "bold")
     scores = [
         (metric, f"{value:.2f}", _span(result["intervals"].get(metric)))
         for metric, value in result["scores"].items()

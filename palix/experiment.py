@@ -12,6 +12,7 @@ import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
+from pydantic import PositiveInt
 
 from palix.building import check_keys, construct, convert
 from palix.data.mixture import Mixture
@@ -29,6 +30,8 @@ OURS_TO_SET = {
     "callbacks": "callbacks",
     "default_root_dir": "run_dir",
     "enable_checkpointing": "checkpoint",
+    "check_val_every_n_epoch": "trainer.val_check_interval",
+    "fast_dev_run": "trainer.max_steps=1",
     "max_epochs": "trainer.max_steps or trainer.max_time",
 }
 """Trainer arguments that a recipe gives in another way."""
@@ -68,9 +71,11 @@ class Experiment:
                 raise PalixError(f"callbacks.{name} needs a _target_ that is a Lightning callback.")
         self.trainer = {name: value for name, value in self.trainer.items() if value is not None}
         self.trainer["max_steps"] = convert(self.trainer.get("max_steps", -1), int, "trainer.max_steps")
-        if not re.fullmatch(
-            r"\d+:\d+:\d+:\d+", str(limit := self.trainer.get("max_time", "0:0:0:0"))
-        ) and not isinstance(limit, dict):
+        for name in self.trainer.keys() & {"log_every_n_steps", "val_check_interval"}:
+            kind = PositiveInt if name == "log_every_n_steps" else PositiveInt | str | dict[str, int]
+            self.trainer[name] = convert(self.trainer[name], kind, f"trainer.{name}")
+        limit = self.trainer.get("max_time", {})
+        if not isinstance(limit, dict) and not re.fullmatch(r"\d+:\d+:\d+:\d+", str(limit)):
             raise PalixError(
                 f"trainer.max_time is {limit!r}. Write days:hours:minutes:seconds, as in 00:00:10:00."
             )
@@ -87,11 +92,19 @@ class Experiment:
         )
 
     def _tasks(self, role: str) -> dict[str, Task]:
-        named = convert(self.data.get(role) or {}, dict[str, Any], f"data.{role}")
+        named = self.data.get(role) or {}
+        if not isinstance(named, dict):
+            raise PalixError(
+                f"data.{role} holds tasks by name, as in `{role}: {{products: {{_target_: ...}}}}`."
+            )
         for name, task in named.items():
             if not isinstance(task, Task | None):
                 raise PalixError(
                     f"data.{role}.{name} needs a _target_, such as palix.datamodules.Captioning."
+                )
+            if task is not None and task.batch_size != Task.batch_size:
+                raise PalixError(
+                    f"data.{role}.{name}.batch_size is not used here. Use data.global_batch_size."
                 )
             if not re.fullmatch(r"\w[\w.-]*", name):
                 raise PalixError(
@@ -133,7 +146,7 @@ class Experiment:
         if options.get("precision", "auto") == "auto":
             options["precision"] = "bf16-mixed" if has_bfloat16("cuda" if on_gpu else "cpu") else "32-true"
         if "val_check_interval" in options:
-            options.setdefault("check_val_every_n_epoch", None)
+            options["check_val_every_n_epoch"] = None
         if not self.mixture.eval:
             options["limit_val_batches"] = 0
         named = options.pop("logger", [])

@@ -38,6 +38,12 @@ def fit(name: str, overrides: Sequence[str] = ()) -> Path:
     module, mixture = experiment.module(blueprint), experiment.mixture
     mixture.prepare(blueprint.processor(), experiment.steps)
     mixture.try_tasks()
+    own = blueprint.architecture.vision.resolution
+    if not latest and max(mixture.resolutions, default=own) < own:
+        raise PalixError(
+            f"data.resolutions={list(mixture.resolutions)} are all below this model's {own}. Give others, "
+            f"as in 'data.resolutions=[{2 * own}]', or lower model.vision.resolution."
+        )
 
     start = latest.step if latest else 0
     loggers = [
@@ -54,6 +60,7 @@ def fit(name: str, overrides: Sequence[str] = ()) -> Path:
         with _stopping(trainer):
             trainer.fit(module, mixture)
         if first:
+            report.unreached_resolutions(mixture, trainer.global_step)
             report.audit(mixture.audit, folder.path)
             report.scores(trainer)
             report.samples(trainer)
@@ -83,8 +90,5 @@ def _stopping(trainer: L.Trainer) -> Iterator[None]:
 def _next_command(experiment: Experiment, folder: Path) -> str:
     if experiment.trains == "vision":
         return f"palix fit stage1.yaml init_from={shlex.quote(str(folder))}"
-    uses = {task.use for task in experiment.mixture.train.values()}
-    flags = {"caption": "", "answer": ' --question "What is this?"', "detect": " --detect"}
-    return f"palix predict {shlex.quote(str(folder))} YOUR_IMAGE" + next(
-        (flags[u] for u in flags if u in uses), ""
-    )
+    asks = next(iter(experiment.mixture.uses()), None) == "answer"
+    return f"palix predict {shlex.quote(str(folder))} YOUR_IMAGE" + ' --question "What is this?"' * asks

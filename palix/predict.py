@@ -20,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     asking.add_argument(
         "--detect", nargs="?", const="", metavar="a,b", help="find these labels (default: all it knows)"
     )
+    asking.add_argument("--task", choices=("caption", "classify", "read"), help="another of the model's uses")
     parser.add_argument("--lang", help="the language to caption or answer in")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
     decoding = parser.add_argument_group("decoding (default: as in the recipe)")
@@ -45,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         prompt=arguments.prompt,
         question=arguments.question,
         detect=labels,
+        task=arguments.task,
         lang=arguments.lang,
         **changes,
     )

@@ -1,5 +1,6 @@
 """A trained model, asked the way that its tasks taught it."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from palix.building import construct
+from palix.data.prompts import fields
 from palix.data.sources import InMemory
 from palix.data.steps import EvaluationSteps
 from palix.data.task import Task
@@ -15,9 +17,11 @@ from palix.datamodules import VQA, Captioning, Classification, Detection, SplitO
 from palix.errors import PalixError
 from palix.hardware import has_bfloat16
 from palix.records import Prediction
-from palix.training.answering import answer, conclude, results_of
+from palix.training.answering import answer, as_asked, conclude, results_of
 from palix.training.blueprint import Blueprint
 from palix.training.checkpoint import Checkpoint
+
+log = logging.getLogger(__name__)
 
 TASKS: dict[str, type[Task]] = {
     "caption": Captioning,
@@ -26,7 +30,6 @@ TASKS: dict[str, type[Task]] = {
     "detect": Detection,
     "answer": VQA,
 }
-"""In the order in which one is chosen when nothing is asked."""
 
 BATCH_SIZE, TOKEN_BUDGET = 32, 16_384
 
@@ -49,17 +52,22 @@ class Predictor:
         prompt: str | None = None,
         question: str | None = None,
         detect: Sequence[str] | None = None,
+        task: str | None = None,
         lang: str | None = None,
         **decoding: Any,
     ) -> Iterator[Prediction]:
-        """A prediction for each file, in order. `decoding` changes the settings that the model was saved with."""
-        uses = self.blueprint.uses
-        if prompt is not None:
-            use, options = "answer", {**uses.get("caption", uses.get("answer", {})), "prompt": "{question}"}
-            options["decoding"] = options.get("decoding", {}) | {"max_tokens": 256}
-        else:
-            use = "detect" if detect is not None else "answer" if question is not None else self._main_use()
-            options = dict(uses.get(use, {}))
+        """A prediction for each file, in order. `decoding` changes the settings saved with the model."""
+        uses, asked = self.blueprint.uses, question if prompt is None else prompt
+        if asked is not None and not asked.strip():
+            raise PalixError("The prompt or question is empty.")
+        use = task or ("detect" if detect is not None else "answer" if asked else self._main_use())
+        options = dict(uses.get(use, {}))
+        if prompt is not None:  # Asked as a question with nothing around it.
+            options = {**next(iter(uses.values()), {}), "prompt": "{question}"}
+            options = {key: options[key] for key in options.keys() & {"prompt", "frames", "max_resolution"}}
+            options["decoding"] = uses.get("caption", {}).get("decoding", {}) | {"max_tokens": 256}
+        if options.pop("with_ocr", False):
+            log.warning("This model was trained with OCR text in its prompts, and gets none here.")
         if detect:
             options["labels"] = self._as_trained(detect, options.get("labels", []))
         if use == "detect" and not options.get("labels"):
@@ -71,22 +79,20 @@ class Predictor:
             "decoding": options.get("decoding", {}) | decoding,
         }
 
-        asked = {"question": prompt or question} if use == "answer" else {}
-        rows = Files([{"id": str(index), "image": Path(file), **asked} for index, file in enumerate(files)])
+        if needed := set(fields(options.get("prompt", ""))) - {"lang", "question", "labels"}:
+            raise PalixError(
+                f"The model's prompt, {options['prompt']!r}, needs a {min(needed)}. Use --prompt."
+            )
+        rows = Files([{"id": str(n), "image": Path(file), "question": asked} for n, file in enumerate(files)])
         return self._predictions(construct(TASKS[use], options, use, source=rows, metrics=()))
 
     def _predictions(self, task: Task) -> Iterator[Prediction]:
-        try:
-            task.prepare(self.blueprint.tokenizer, training=False)
-        except PalixError:
-            raise PalixError(
-                f"The model's prompt, {task.prompt!r}, needs values from a row. Give it whole: --prompt"
-            ) from None
+        task.prepare(self.blueprint.tokenizer, training=False)
         steps = EvaluationSteps(
             name="predict",
             task=task,
             processor=self.blueprint.processor().suited_to(images=0, max_resolution=task.max_resolution),
-            examples=task.held_out,
+            examples=as_asked(task, task.held_out),
             rows=range(task.size),
             batch_size=BATCH_SIZE,
             token_budget=TOKEN_BUDGET,
@@ -101,10 +107,11 @@ class Predictor:
             yield from conclude(task, answers)
 
     def _main_use(self) -> str:
-        use = next((use for use in TASKS if use in self.blueprint.uses), "caption")
-        if use == "answer":
+        """The first that needs no question. The latest stage's come first."""
+        uses = [use for use in self.blueprint.uses if use != "answer"]
+        if self.blueprint.uses and not uses:
             raise PalixError('This model answers questions. Ask one: --question "What is this?"')
-        return use
+        return uses[0] if uses else "caption"
 
     @staticmethod
     def _as_trained(labels: Sequence[str], known: Sequence[str]) -> list[str]:

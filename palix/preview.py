@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     arguments = parser.parse_intermixed_args(argv)
 
-    from palix import recipe, report
+    from palix import metrics, recipe, report
     from palix.console import say
     from palix.data.order import draws
     from palix.experiment import Experiment
@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     mixture, processor = experiment.mixture, experiment.blueprint().processor()
     mixture.prepare(processor, experiment.steps)
     mixture.try_tasks()
+    for name in {name for task in mixture.eval.values() for name in task.metrics}:
+        metrics.create(name)
     steps, decode = mixture.training_steps(), processor.tokenizer.decode
     bad_rows: list[tuple[str, str]] = []
 

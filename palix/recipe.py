@@ -1,6 +1,7 @@
 """Reads a recipe into plain values: its `extends`, the command line's overrides, and `${...}` references."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -50,6 +51,8 @@ for _tag, _pattern in {
 
 
 def find(name: str | Path, beside: Path = Path(), *, but_not: Sequence[Path] = ()) -> Path:
+    if (beside / name / "recipe.yaml").is_file():  # A run stands for its recipe.
+        return (beside / name / "recipe.yaml").resolve()
     shipped = SHIPPED / Path(name).as_posix().removeprefix("recipes/")
     for path in (beside / name, shipped, shipped.with_name(f"{shipped.name}.yaml")):
         if path.is_file() and path.resolve() not in but_not:
@@ -58,7 +61,8 @@ def find(name: str | Path, beside: Path = Path(), *, but_not: Sequence[Path] = (
         raise PalixError(f"{name} extends itself.")
     folder = shipped.parent if shipped.parent.is_dir() and shipped.is_relative_to(SHIPPED) else SHIPPED
     names = sorted(str(path.relative_to(SHIPPED)) + "/" * path.is_dir() for path in folder.glob("[a-z0-9]*"))
-    raise PalixError(f"There is no recipe {name}. Shipped ones include: {', '.join(names)}.")
+    asker = f", which {but_not[-1].name} extends" if but_not else ""
+    raise PalixError(f"There is no recipe {name}{asker}. Shipped ones include: {', '.join(names)}.")
 
 
 def load(name: str | Path, overrides: Sequence[str] = ()) -> Values:
@@ -74,8 +78,11 @@ def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
     """The recipe with its `${...}` references still in place."""
     path, defaults = find(name), _read(SHIPPED / "defaults.yaml", (), {})
     values = _read(path, (), defaults)
+    own_modules = [Path.cwd()] if path.is_relative_to(SHIPPED.resolve()) else [Path.cwd(), path.parent]
+    sys.path += [str(folder) for folder in own_modules if str(folder) not in sys.path]
     if "_target_" in values:  # One task, such as a benchmark: fine-tune on it and evaluate on it.
-        tasks = {role: {path.stem: {"extends": str(path)}} for role in ("train", "eval")}
+        roles = ("train", "eval") if _has_splits(values.get("source")) else ("train",)
+        tasks = {role: {path.stem: {"extends": str(path)}} for role in roles}
         values = _lay(defaults, {"extends": "finetune/base.yaml", "data": tasks}, (), SHIPPED, ())
     # A model's name replaces the whole model, so it goes before changes to its parts.
     for override in sorted(overrides, key=lambda override: not override.startswith("model=")):
@@ -95,8 +102,7 @@ def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
                 node[parent] = {}
             node = node[parent]
         value = _override_value(text)
-        if value is None and leaf not in node and parents[:1] == ["data"] and len(parents) == 2:
-            raise PalixError(f"{key}: there is no such task to drop. There are: {', '.join(node)}.")
+        _check_drops(node, {leaf: value}, parents)
         node[leaf] = _lay(node.get(leaf), value, key.split("."), Path(), ())
     return values
 
@@ -109,7 +115,8 @@ def resolve(values: Values) -> Values:
         raise PalixError(f"This recipe needs {key}. Add {key}=... to the command.") from None
     except OmegaConfBaseException as error:
         if "'data_dir' not found" in str(error):
-            raise PalixError("This recipe needs data_dir. Add data_dir=... to the command.") from None
+            needy = str(error.full_key).partition(".source")[0].removesuffix(".data_dir")
+            raise PalixError(f"{needy} needs data_dir. Add data_dir=... to the command.") from None
         reason = str(error).splitlines()[0]
         raise PalixError(
             f"{error.full_key}: {reason}. To keep ${{...}} as text, put a backslash before it."
@@ -117,7 +124,7 @@ def resolve(values: Values) -> Values:
 
 
 def dump(composed: Values) -> str:
-    """YAML that loads as the same recipe from anywhere. Environment variables, which hold secrets, stay named."""
+    """YAML that needs no other recipe. Environment variables, which may hold secrets, stay named."""
 
     def hide(node: Any, hidden: dict[str, str]) -> Any:
         return _map_text(
@@ -195,6 +202,19 @@ def _read(path: Path, readers: Sequence[Path], base: Any, key: Sequence[str] = (
     return _lay(base, values, key, path.parent, [*readers, path])
 
 
+def _has_splits(source: Any) -> bool:
+    return isinstance(source, dict) and "_target_" not in source
+
+
+def _check_drops(tasks: Values, layer: Values, key: Sequence[str]) -> None:
+    """A misspelt name would leave the task that was meant in the mixture."""
+    for name, value in layer.items() if tasks and list(key) in (["data", "train"], ["data", "eval"]) else ():
+        if value is None and name not in tasks:
+            raise PalixError(
+                f"{'.'.join(key)}.{name}: there is no such task to drop, only: {', '.join(tasks)}."
+            )
+
+
 def _lay(base: Any, layer: Any, key: Sequence[str], folder: Path, readers: Sequence[Path]) -> Any:
     """`layer` over `base`. Mappings merge, unless the layer builds another class. All else replaces."""
     if list(key) == ["model"] and isinstance(layer, str):
@@ -210,6 +230,9 @@ def _lay(base: Any, layer: Any, key: Sequence[str], folder: Path, readers: Seque
         base = _read(find(str(parent), folder, but_not=readers), readers, None if key else base, key)
     if not isinstance(base, dict) or layer.get("_target_", base.get("_target_")) != base.get("_target_"):
         base = {}
+    if "_target_" in base and list(key[-1:]) == ["source"] and "train" in layer:
+        base = {}  # Sources by split take a reader's place.
+    _check_drops(base, layer, key)
     return base | {
         name: _lay(base.get(name), value, [*key, name], folder, readers) for name, value in layer.items()
     }

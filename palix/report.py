@@ -11,7 +11,9 @@ from rich.text import Text
 from palix.callbacks.evaluation import latest_predictions
 from palix.console import console, printable, say
 from palix.data.audit import Audit
+from palix.data.demo.sources import Generated
 from palix.data.mixture import Mixture
+from palix.data.task import Task
 from palix.experiment import Experiment
 
 SAMPLES = 4
@@ -37,6 +39,23 @@ def mixture(data: Mixture) -> None:
         epochs = f"{share * examples / size:,.2f}" if examples else f"1 in {steps_per_epoch:,.0f} steps"
         rows.append((name, f"{size:,}", f"{share:.1%}", epochs))
     table(("task", "rows", "share", "epochs"), rows)
+    for held_out, trained, files in data.overlaps():
+        say(
+            f"data.eval.{held_out} is not held out: data.train.{trained} has {files:,} of its files.",
+            "yellow",
+        )
+    if not any(map(_is_demo, data.train.values())):
+        for name in (name for name, task in data.eval.items() if _is_demo(task)):
+            say(f"data.eval.{name} is still the demo corpus. Give it a source, or set it to null.", "yellow")
+
+
+def _is_demo(task: Task) -> bool:
+    return isinstance(task.rows.source, Generated)
+
+
+def unreached_resolutions(data: Mixture, step: int) -> None:
+    if data.resolutions and (last := data.resolution_after(step)) != data.resolutions[-1]:
+        say(f"The run ended at {last} px, before the last of data.resolutions.", "yellow")
 
 
 def introduce(experiment: Experiment, trainer: L.Trainer, folder: Path, step: int) -> None:

@@ -7,7 +7,5 @@ data:
     tags: {extends: demo/image_tags.yaml}
   eval:
     tags: {extends: demo/image_tags.yaml}
-optimizer: {lr: 3e-3, schedule: cosine, warmup_steps: 50}
-parts:
-  vision: {frozen: false}
+optimizer: {lr: 3e-3, schedule: cosine, warmup_steps: 50}  # a pretrained ViT wants about 1e-4
 trainer: {max_steps: 600}

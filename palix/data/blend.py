@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any
 
 from palix.data.audit import Audit
 from palix.data.order import capped_shares
 from palix.data.processor import Processor
-from palix.data.steps import MAX_REPLACEMENTS, EvaluationSteps, TrainingSteps
+from palix.data.steps import MAX_REPLACEMENTS, EvaluationSteps, TrainingSteps, stage_at
 from palix.errors import PalixError
 from palix.records import Example
 
@@ -25,6 +24,7 @@ SIZES = (
     "max_prompt_tokens",
     "max_target_tokens",
 )
+EXAMINED = frozenset({"decoding", "evaluation", "labels"})
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -38,10 +38,6 @@ class Blend:
     eval_batch_size: int = 32
     micro_batch_tokens: int = 8192
     """A rank's part of a step is cut into batches of this many tokens. It sets memory, not the result."""
-    weighting: Literal["equal", "size"] = "equal"
-    """With `size`, each task's weight is multiplied by its number of rows."""
-    max_epochs: float | None = None
-    """No task is drawn more often than this over the run; the others make up for it."""
     resolutions: Sequence[int] = ()
     """Train at each of these in turn, for equally many steps."""
     max_prompt_tokens: int = 1024
@@ -56,14 +52,22 @@ class Blend:
         for name in SIZES:
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} is 1 or more")
+        if min(self.workers or 0, self.max_bad_share, self.cache_gigabytes) < 0:
+            raise ValueError("workers, max_bad_share and cache_gigabytes are 0 or more")
         # A task reads one split at a time, so one that has both roles needs a twin.
         self.eval = {
             name: copy.copy(task) if task in self.train.values() else task for name, task in self.eval.items()
         }
         for task in self.train.values():
             task.take_role(training=True)
-        for task in self.eval.values():
+        for name, task in self.eval.items():
             task.take_role(training=False)
+            alike = {
+                other: teacher
+                for other, teacher in self.train.items()
+                if isinstance(teacher, type(task)) and not isinstance(task.source, Mapping)
+            }
+            task.taught_by = alike.get(name) or (next(iter(alike.values())) if len(alike) == 1 else None)
         self.steps: int | None = None
         self.audit = Audit(self.max_bad_share)
 
@@ -79,9 +83,25 @@ class Blend:
                     task.prepare(processor.tokenizer, training=role == "train")
                 except PalixError as error:
                     raise PalixError(f"data.{role}.{name}: {error}") from None
-        if self.train and not steps and (self.max_epochs or len(self.resolutions) > 1):
-            raise PalixError(
-                "data.max_epochs and data.resolutions divide up a run's steps: set trainer.max_steps."
+        if self.train and not steps and len(self.resolutions) > 1:
+            raise PalixError("data.resolutions divides up a run's steps, so set trainer.max_steps.")
+
+    def uses(self) -> dict[str, dict[str, Any]]:
+        """How to ask the trained model: in its training's words, and decoded as it was evaluated."""
+        uses: dict[str, dict[str, Any]] = {}
+        for task in self.train.values():
+            if task.use and task.weight and task.use not in uses:
+                exam = next((exam.usage() for exam in self.eval.values() if exam.taught_by is task), {})
+                uses[task.use] = task.usage() | {key: exam[key] for key in exam.keys() & EXAMINED}
+        return uses
+
+    def overlaps(self) -> Iterator[tuple[str, str, int]]:
+        """Evaluation task, training task, and how many of the former's files the latter trains on."""
+        held_out = {name: files for name, task in self.eval.items() if (files := task.rows.files(task.size))}
+        for trained, task in self.train.items() if held_out else ():
+            seen = task.rows.files(task.size)
+            yield from (
+                (name, trained, len(both)) for name, files in held_out.items() if (both := files & seen)
             )
 
     def try_tasks(self) -> None:
@@ -110,22 +130,22 @@ class Blend:
         tasks = {name: task for name, task in self.train.items() if task.weight}
         if not tasks:
             raise PalixError("data.train has no task with a weight above 0.")
-        weights = {
-            name: task.weight * (task.size if self.weighting == "size" else 1) for name, task in tasks.items()
+        weights = {name: task.weight for name, task in tasks.items()}
+        sized = {name: task.weight * task.size for name, task in tasks.items() if task.by_size}
+        pooled = sum(weights[name] for name in sized)
+        weights |= {name: pooled * size / sum(sized.values()) for name, size in sized.items()}
+
+        examples = (self.steps or 0) * self.global_batch_size
+        caps = {
+            name: task.max_epochs * task.size / examples if task.max_epochs and examples else 1.0
+            for name, task in tasks.items()
         }
-        caps = dict.fromkeys(tasks, 1.0)
-        if self.max_epochs and self.steps:
-            caps = {
-                name: self.max_epochs * task.size / (self.steps * self.global_batch_size)
-                for name, task in tasks.items()
-            }
-            supply = sum(caps.values()) + 1e-9  # Rounding must not refuse a run that uses the data exactly.
-            if supply < 1:
-                raise PalixError(
-                    f"With data.max_epochs={self.max_epochs:g} the data lasts for {int(supply * self.steps)} "
-                    f"steps, not {self.steps}. Lower trainer.max_steps, or raise data.max_epochs or set it "
-                    "to null."
-                )
+        supply = sum(caps.values()) + 1e-9  # Rounding must not refuse a run that uses the data exactly.
+        if self.steps and supply < 1:
+            raise PalixError(
+                f"With their max_epochs, the data of {', '.join(tasks)} lasts for {int(supply * self.steps)} "
+                f"steps, not {self.steps}. Lower trainer.max_steps, or set data.train.TASK.max_epochs=null."
+            )
         return capped_shares(weights, caps)
 
     def training_steps(self, rank: int = 0, ranks: int = 1) -> TrainingSteps:
@@ -140,7 +160,7 @@ class Blend:
             processors=[
                 {name: self._suited(task, size) for name, task in self.train.items()} for size in resolutions
             ],
-            steps_per_resolution=self.steps / len(resolutions) if self.steps else math.inf,
+            steps=self.steps,
             batch_size=self.global_batch_size,
             token_budget=self.micro_batch_tokens,
             seed=self.seed,
@@ -166,8 +186,7 @@ class Blend:
         """The resolution that the model has last trained at."""
         if not self.resolutions:
             return self.processor.resolution
-        stage = int(max(steps - 1, 0) / (self.steps / len(self.resolutions))) if self.steps else 0
-        return self.resolutions[min(stage, len(self.resolutions) - 1)]
+        return stage_at(max(steps - 1, 0), self.steps, self.resolutions)
 
     def _suited(self, task: Task, resolution: int) -> Processor:
         images = task.size * (task.frames if task.rows.has("video") else 1)

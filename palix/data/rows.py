@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from palix.data.sources import Source
+from palix.data.sources import Csv, Source
 from palix.errors import BadRow, PalixError
 from palix.records import Box
 
 MEDIA = ("image", "video")
 VIEW = ("lang", "start", "end", "highlight")
 """Rows about one file are still about different things if they differ in one of these."""
+LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]', re.DOTALL)
 
 
 def fold(name: str) -> str:
@@ -64,12 +66,15 @@ class Row(Mapping[str, Any]):
         `required` refuses a blank value. A source with no such column, as a test split, gives none.
         """
         value = self.get(name)
+        if isinstance(value, str) and isinstance(self._rows.source, Csv) and LIST_OF_TEXTS.fullmatch(value):
+            with suppress(ValueError):
+                value = json.loads(value)
         values = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, Mapping | list) for item in values):
             raise BadRow(f"its {name} is not text or a list of texts: {str(value)[:80]}")
-        spelled = (
-            json.dumps(item) if isinstance(item, bool) else str(item) for item in values if item is not None
-        )
+        # NaN, which is how pandas writes a missing value, is the one thing that does not equal itself.
+        present = (item for item in values if item is not None and item == item)
+        spelled = (json.dumps(item) if isinstance(item, bool) else str(item) for item in present)
         texts = [text.strip() for text in spelled if text.strip()]
         if required and not texts and name in self:
             raise BadRow(f"its {name} is empty")
@@ -91,9 +96,16 @@ class Row(Mapping[str, Any]):
 
     def boxes(self, name: str = "boxes") -> list[Box]:
         try:
-            return [item if isinstance(item, Box) else _box(item) for item in self.structure(name) or ()]
+            items = self.structure(name) or ()
+            boxes = [item if isinstance(item, Box) else _box(item) for item in items]
         except (AttributeError, KeyError, TypeError, ValueError):
             raise BadRow(f'its {name} are not a list of {{"label": ..., "box": [x0, y0, x1, y1]}}') from None
+        typed = [box.box for item, box in zip(items, boxes, strict=True) if item is not box]
+        if wrong := [list(box) for box in typed if box[2] < box[0] or box[3] < box[1]]:
+            raise BadRow(f"its box {wrong[0]} is inside out. Give corners, not a width and a height")
+        if typed and 0 < np.max(typed) <= 1:
+            raise BadRow(f"its {name} lie between 0 and 1. Give them in pixels")
+        return boxes
 
     def number(self, name: str) -> float | None:
         texts = self.texts(name, required=False)
@@ -186,6 +198,12 @@ class Rows(Sequence[Row]):
     def id(self, index: int) -> str:
         """The row's own id or its file's name, with its number added where those repeat."""
         return str(index if self._ids is None else self._ids[index])
+
+    def files(self, limit: int) -> set[str]:
+        """The files that the first rows name, as absolute paths."""
+        root = self.source.root.resolve()
+        names = self._firsts(files)[:limit] if (files := self._files()) else ()
+        return {os.path.normpath(f"{root / name}".replace("\\", "/")) for name in set(names) if name}
 
     @cached_property
     def _ids(self) -> np.ndarray | None:

@@ -30,7 +30,7 @@ class Shots:
     group: str | None = None
     """Take shots from the rows that share this column's value, such as a page's URL."""
     pool: Any = None
-    """The source to take shots from. Unset, it is the task's `train` split, or else its own rows."""
+    """The source to take shots from. Unset, it is the training rows, or else the task's own."""
     pool_size: int = 256
     """Without `group`, shots come from this many rows, drawn once."""
     choose: Literal["random", "nearest"] = "random"
@@ -68,7 +68,8 @@ class Episodes:
                     f"shots.group: there is no column {shots.group!r}. There are: {pool.listing}."
                 )
             for index, group in enumerate(pool.column(shots.group)):
-                self.groups[str(group)].append(index)
+                if group not in (None, ""):  # A row with no group is related to none.
+                    self.groups[str(group)].append(index)
         else:
             size = min(shots.pool_size, len(pool))
             self.groups[""] = [shuffled_row(draw, len(pool), "pool", shots.seed) for draw in range(size)]

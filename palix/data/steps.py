@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import torch
 from torch.utils.data import Dataset
@@ -17,6 +17,8 @@ from palix.records import Batch, Example
 
 if TYPE_CHECKING:
     from palix.data.task import Task
+
+T = TypeVar("T")
 
 MAX_REPLACEMENTS = 50
 ROW = "_row"
@@ -49,6 +51,11 @@ class Step:
         return self
 
 
+def stage_at(step: int, steps: int | None, stages: Sequence[T]) -> T:
+    """Stages last equally many of a run's steps."""
+    return stages[min(step * len(stages) // steps, len(stages) - 1) if steps else 0]
+
+
 def describe(task: Task, index: int, error: BadRow) -> str:
     return f"{task.rows.where(index)}: {str(error).rstrip('.')}."
 
@@ -61,7 +68,7 @@ class TrainingSteps(Dataset[Step]):
     weights: Mapping[str, float]
     processors: Sequence[Mapping[str, Processor]]
     """For each of the run's resolutions in turn, each task's processor."""
-    steps_per_resolution: float
+    steps: int | None
     batch_size: int
     token_budget: int
     seed: int
@@ -86,7 +93,7 @@ class TrainingSteps(Dataset[Step]):
         return step
 
     def processors_at(self, number: int) -> Mapping[str, Processor]:
-        return self.processors[min(int(number / self.steps_per_resolution), len(self.processors) - 1)]
+        return stage_at(number, self.steps, self.processors)
 
     def draw(
         self, name: str, draw: int, processor: Processor, bad_rows: list[tuple[str, str]]

@@ -49,7 +49,7 @@ class Task(Options):
     source: Any = field(kw_only=False)
     """A path, a Source or a list of rows; or several of these, each under the name of its split."""
     split: str | None = None
-    """Which of several sources to use. Unset, it is `train` in training and `eval` in evaluation."""
+    """Which split to use. Among several sources, the default is `train` or `eval`, by the task's role."""
     data_dir: str | None = None
     """Only for a benchmark's file to refer to, so that each benchmark can lie in its own folder."""
     columns: dict[str, str] = field(default_factory=dict)
@@ -58,6 +58,10 @@ class Task(Options):
     lang: str = "en"
     """For rows with no `lang` of their own."""
     weight: float = 1.0
+    by_size: bool = False
+    """Tasks with this pool their weights, and share them out by weight times number of rows."""
+    max_epochs: float | None = None
+    """In a run of known length it is drawn no more often than this; the other tasks make up for it."""
     max_resolution: int | None = None
     frames: int = 8
     video_reader: Literal["pyav", "decord"] = "pyav"
@@ -81,7 +85,13 @@ class Task(Options):
         super().__post_init__()
         if self.weight < 0 or self.frames < 1 or (self.limit is not None and self.limit < 1):
             raise ValueError("weight is 0 or more, and frames and limit are 1 or more")
+        if self.max_epochs is not None and self.max_epochs <= 0:
+            raise ValueError("max_epochs is more than 0")
+        if (self.evaluation == "detect") != (self.use == "detect") and self.evaluation != "loss":
+            raise ValueError("`evaluation: detect` is for Detection, which has no other kind but `loss`")
         self._split: str = self.split or "train"
+        self.taught_by: Task | None = None
+        """For an evaluation task, the training task that it examines."""
 
     def example(self, row: Row, rng: random.Random) -> Example:
         """A training example. All randomness must come from `rng`."""
@@ -107,6 +117,7 @@ class Task(Options):
             "lang": next(map(self.language, self.rows.readable()), self.lang),
             "frames": self.frames,
             "max_resolution": self.max_resolution,
+            "with_ocr": self.with_ocr,
             "decoding": dataclasses.asdict(self.decoding),
         }
 
@@ -153,26 +164,28 @@ class Task(Options):
         """A copy, or a worker that is spawned, must not take the trainer and its model along."""
         return {**vars(self), "trainer": None, "alone": None}
 
-    def open(self, source: Any) -> Rows:
+    def open(self, source: Any, split: str | None = None) -> Rows:
         """Any source's rows, read as this task reads its own."""
+        opened = open_source(source)
         apart = [*self._prompt_columns, *self.split_by]
-        return Rows(open_source(source), self.columns, self.gather, apart)
+        return Rows(opened.of_split(split) if split else opened, self.columns, self.gather, apart)
 
     @cached_property
     def rows(self) -> Rows:
         if not isinstance(self.source, Mapping):
-            return self.open(self.source)
+            return self.open(self.source, self.split)
         if self._split not in self.source:
             raise PalixError(
-                f"Its source has no split {self._split!r}. Set `split` to one of: {', '.join(self.source)}."
+                f"Its source has no split {self._split!r}, only: {', '.join(self.source)}. "
+                "Set `split` to one of these or, if they are a reader's arguments, add its `_target_`."
             )
         return self.open(self.source[self._split])
 
     @cached_property
     def training_rows(self) -> Rows | None:
-        """The `train` split, if the source has splits and that is one."""
+        """The source's `train` split, else the rows of the training task that this one examines."""
         if not self._has_split("train"):
-            return None
+            return self.taught_by.rows if self.taught_by else None
         return self.rows if self._split == "train" else self.open(self.source["train"])
 
     @property

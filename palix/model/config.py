@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +18,10 @@ class VisionConfig:
     """Averages each pool x pool square of patches into one token. The paper does not pool."""
     options: dict[str, Any] = field(default_factory=dict)
     """Arguments for `timm.create_model`, or changes to the transformers config."""
+
+    def __post_init__(self) -> None:
+        if any(size is not None and size < 1 for size in (self.resolution, self.pool)):
+            raise ValueError("resolution and pool are 1 or more")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +79,24 @@ class VisionShape:
     std: tuple[float, ...]
     resolution: int
     pool: int
+
+    @property
+    def identity(self) -> tuple:
+        """Equal for ViTs that can take each other's weights and images."""
+        # A transformers config also holds its library's version and folder, and dropout has no weights.
+        sizes = {
+            key: value
+            for key, value in self.options.items()
+            if "drop" not in key and (self.library == "timm" or type(value) is int)
+        }
+        return (
+            self.architecture,
+            self.patch,
+            self.width,
+            self.mean,
+            self.std,
+            json.dumps(sizes, sort_keys=True),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

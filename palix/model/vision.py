@@ -2,8 +2,6 @@
 
 import inspect
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -12,6 +10,7 @@ from torch import Tensor, nn
 
 from palix.errors import PalixError
 from palix.model.config import VisionConfig, VisionShape
+from palix.model.empty import empty_parameters
 from palix.model.vocabulary import compute_dtype
 from palix.records import Images
 
@@ -178,14 +177,3 @@ def _describe_transformers(config: VisionConfig) -> dict[str, Any]:
         "std": tuple(processor.image_std),
         "resolution": size.get("height") or size.get("shortest_edge"),
     }
-
-
-@contextmanager
-def empty_parameters() -> Iterator[None]:
-    """Modules built here get parameters on the meta device, but real buffers, which checkpoints may lack."""
-
-    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter | None) -> Any:
-        return None if parameter is None else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
-
-    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
-        yield

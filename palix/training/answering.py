@@ -45,9 +45,7 @@ def predict(
 ) -> list[Prediction]:
     """For an evaluation task, in row order, on every rank. `examples` can stand in for the task's own."""
     task = Mixture.of(trainer).eval[name]
-    examples = examples or task.held_out
-    if task.evaluation == "rank":
-        examples = partial(choices_as_targets, examples)
+    examples = as_asked(task, examples or task.held_out)
     agree = any_rank if module_of(trainer).sharded else bool
     return conclude(task, ask_each(trainer, name, examples, partial(answer, task, any_rank=agree), limit))
 
@@ -116,6 +114,11 @@ def results_of(
         if is_real:
             yield from zip(examples, results, strict=True)
     yield from ((example, PalixError(reason)) for example, reason in step.unread)
+
+
+def as_asked(task: Task, examples: Examples) -> Examples:
+    """To be ranked, an example's choices take the place of its targets."""
+    return partial(choices_as_targets, examples) if task.evaluation == "rank" else examples
 
 
 def choices_as_targets(examples: Examples, index: int) -> list[Example]:

@@ -15,11 +15,12 @@ from palix.data.processor import SEPARATOR, Processor
 from palix.errors import PalixError
 from palix.hardware import keep_freed_memory
 from palix.model.config import Architecture, BackboneShape, ModelConfig
+from palix.model.empty import empty_parameters
 from palix.model.initial import InitialWeights, seeded_noise
 from palix.model.palix import PaLIX
 from palix.model.pretrained import PretrainedT5
 from palix.model.tagger import Tagger
-from palix.model.vision import describe_vit, empty_parameters
+from palix.model.vision import describe_vit
 from palix.tokenizer import Tokenizer
 from palix.training.checkpoint import Checkpoint, DamagedCheckpoint
 from palix.training.parts import stored_name
@@ -118,7 +119,7 @@ class Blueprint:
         """An earlier stage's weights where it has them. Resolution and pooling carry over unless set."""
         earlier = Blueprint.from_checkpoint(checkpoint)
         before, now = earlier.architecture, self.architecture
-        compared = {"vision": lambda a: (a.vision.architecture, a.vision.patch, a.vision.width)}
+        compared = {"vision": lambda a: a.vision.identity}
         if earlier.classes is None:
             compared |= {"backbone": lambda a: a.backbone, "image_codes": lambda a: a.added_tokens}
         if differing := [key for key, view in compared.items() if view(before) != view(now)]:

@@ -50,10 +50,13 @@ class PaLIXModule(L.LightningModule):
         shard_size: int | None = None,
         seed: int = 0,
     ) -> None:
-        """The ViT is frozen unless `parts` says otherwise. Weights load when a trainer starts."""
+        """The ViT is frozen unless `parts` unfreezes it or gives it a rate. A trainer loads the weights."""
         super().__init__()
         self.blueprint, self.optimizer, self.lora, self.seed = blueprint, optimizer, lora, seed
-        self.parts: dict[PartName, Part] = {"vision": Part(frozen=True), **(parts or {})}
+        self.parts = dict(parts or {})
+        vision = self.parts.get("vision", Part())
+        if vision.frozen is None:
+            self.parts["vision"] = replace(vision, frozen=vision.lr is None and blueprint.classes is None)
         self.activation_checkpointing, self.shard_size = activation_checkpointing, shard_size
         self.sharded = False
         self.last_checkpoint: Path | None = None
@@ -111,9 +114,9 @@ class PaLIXModule(L.LightningModule):
 
     def on_train_start(self) -> None:
         self.train()
-        tasks = reversed(list(Mixture.of(self.trainer).train.values()))
-        uses = {task.use: task.usage() for task in tasks if task.use}
-        self.blueprint = replace(self.blueprint, uses=self.blueprint.uses | uses)
+        # This stage's uses come first, and predict takes the first when nothing is asked.
+        uses = Mixture.of(self.trainer).uses()
+        self.blueprint = replace(self.blueprint, uses=uses | self.blueprint.uses | uses)
 
     def training_step(self, step: Step, *_: Any) -> Tensor:
         """Runs all micro-batches, but leaves Lightning the last backward pass, which syncs the ranks."""

@@ -11,8 +11,12 @@ PartName = Literal["vision", "projector", "encoder", "decoder", "positions", "em
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
-    frozen: bool = False
+    frozen: bool | None = None
     lr: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.lr is not None and self.lr < 0:
+            raise ValueError("lr is 0 or more")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,6 +75,8 @@ class Survey:
                 tasks[name] = StandIn(
                     source=[{"id": name}],
                     weight=task.weight,
+                    by_size=task.by_size,
+                    max_epochs=task.max_epochs,
                     max_resolution=task.max_resolution,
                     original=task,
                     assumed=assumed,

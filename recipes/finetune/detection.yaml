@@ -1,5 +1,5 @@
 # Detection. For your own, set the source of both tasks to a file with the columns image and boxes.
-extends: base.yaml
+extends: finetune/base.yaml
 data:
   train:
     demo:

@@ -1,5 +1,5 @@
 # Video captions. For your own, set the source of both tasks to a file with the columns video and caption.
-extends: base.yaml
+extends: finetune/base.yaml
 data:
   train:
     demo:

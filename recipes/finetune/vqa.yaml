@@ -1,5 +1,5 @@
 # Questions. For your own, set the source of both tasks to a file with the columns image, question and answer.
-extends: base.yaml
+extends: finetune/base.yaml
 data:
   train:
     demo:

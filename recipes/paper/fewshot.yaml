@@ -1,5 +1,5 @@
 # Few-shot fine-tuning: episodes of up to 8 encoder shots, with some plain captioning.
-extends: base.yaml
+extends: paper/base.yaml
 model: {vision: {resolution: 224}}
 data:
   global_batch_size: 512

@@ -1,5 +1,5 @@
 # Fine-tuning on one benchmark, with the ViT frozen. For another, change what both tasks extend.
-extends: base.yaml
+extends: paper/base.yaml
 model: {vision: {resolution: 756}}
 data:
   global_batch_size: 128

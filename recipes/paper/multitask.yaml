@@ -1,5 +1,5 @@
 # One model for all captioning benchmarks. Each lies in its own folder of data_dir.
-extends: base.yaml
+extends: paper/base.yaml
 model: {vision: {resolution: 756}}
 data:
   global_batch_size: 256

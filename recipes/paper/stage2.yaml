@@ -1,5 +1,5 @@
 # Stage 2: reading and detection at rising resolutions. The paper does not give its length.
-extends: base.yaml
+extends: paper/base.yaml
 data:
   global_batch_size: 1024
   resolutions: [448, 672, 756]

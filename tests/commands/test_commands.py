@@ -31,7 +31,8 @@ def shop(tmp_path_factory):
         Image.new("RGB", (60 + number, 40), COLOURS[number % 3]).save(folder / f"photos/{number:02}.jpg")
         rows.append(f"photos\\{number:02}.jpg;a {COLOURS[number % 3]} square")
     (folder / "shop.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
-    task = f"{{_target_: palix.datamodules.Captioning, source: {folder}/shop.csv, columns: {{image: photo, caption: text}}}}"
+    columns = "{image: photo, caption: text}"
+    task = f"{{_target_: palix.datamodules.Captioning, source: {folder}/shop.csv, columns: {columns}}}"
     (folder / "shop.yaml").write_text(
         f"extends: finetune/caption.yaml\nmodel: tiny\nrun_dir: {folder}/run\ntrainer: {{max_steps: 60}}\n"
         f"data:\n  train: {{demo: null, products: {task}}}\n  eval: {{demo: null, products: {task}}}\n"

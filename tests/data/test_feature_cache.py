@@ -93,7 +93,9 @@ def test_a_file_overwritten_with_the_same_size_and_time_is_read_again(train, pho
     torch.testing.assert_close(after, train(cache_gigabytes=0)[0])
 
 
-@pytest.mark.parametrize("change", [{"augment": Augment(zoom=(0.5, 0.9))}, {"parts": {"vision": Part()}}])
+@pytest.mark.parametrize(
+    "change", [{"augment": Augment(zoom=(0.5, 0.9))}, {"parts": {"vision": Part(frozen=False)}}]
+)
 def test_augmentation_and_a_vit_that_trains_neither_read_nor_write_the_cache(train, change):
     before, _ = train()
     assert_fresh(train, 12, **change)

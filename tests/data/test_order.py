@@ -108,7 +108,7 @@ def test_dropping_a_task_leaves_the_others_sequences_intact(tiny, weight, seed):
 
 
 def test_a_small_set_is_seen_no_more_often_than_the_cap(tiny):
-    mixture = prepared(tiny, {"small": texts(3), "large": texts(100)}, 10, global_batch_size=6, max_epochs=2)
+    mixture = prepared(tiny, {"small": texts(3, max_epochs=2), "large": texts(100)}, 10, global_batch_size=6)
     steps = mixture.training_steps()
     seen = Counter((task, id) for number in range(10) for task, id, _ in contents(steps[number]))
     assert [seen["small", id] for id in "012"] == [2, 2, 2]
@@ -116,12 +116,12 @@ def test_a_small_set_is_seen_no_more_often_than_the_cap(tiny):
 
 
 def test_a_run_may_use_up_its_data_but_not_outlast_it(tiny):
-    tasks = {name: texts(size) for name, size in zip("abc", (7, 2, 1), strict=True)}
-    assert prepared(tiny, tasks, 10, global_batch_size=1, max_epochs=1).shares == pytest.approx(
+    tasks = {name: texts(size, max_epochs=1) for name, size in zip("abc", (7, 2, 1), strict=True)}
+    assert prepared(tiny, tasks, 10, global_batch_size=1).shares == pytest.approx(
         {"a": 0.7, "b": 0.2, "c": 0.1}
     )
     with pytest.raises(PalixError, match="lasts for 10 steps, not 11"):
-        prepared(tiny, tasks, 11, global_batch_size=1, max_epochs=1).training_steps()
+        prepared(tiny, tasks, 11, global_batch_size=1).training_steps()
 
 
 def test_implied_epochs_are_shown_before_training_and_real_shares_logged_during_it(tiny, plain_trainer):

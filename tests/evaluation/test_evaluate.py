@@ -107,7 +107,7 @@ def test_scores_come_with_intervals_and_counts(results, shown):
     low, high = questions["intervals"]["exact_match"]
     assert (low, high) == pytest.approx((30, 64), abs=3)  # The binomial's 46.9 ± 17.3.
     assert questions["intervals"]["exact_match/group=red"] == [0, 0]
-    assert "questions: 32 examples, of which 1 could not be read" in shown
+    assert "questions: 32 examples at 48 px, of which 1 could not be read" in shown
     assert f"exact_match 46.88 {low:.2f} to {high:.2f}" in shown
 
 
@@ -156,7 +156,7 @@ def test_a_loss_alone_reports_its_unread_rows(folder, tmp_path):
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("model=small", "Only model.vision.resolution can change"),
+        ("model.vision.pool=2", "Only model.vision.resolution can change"),
         ("data.eval=null", "has no data.eval tasks"),
         ("--out={folder}/run", "is a run"),
         ("--out={folder}/0.png", "Cannot write"),

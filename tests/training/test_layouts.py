@@ -48,8 +48,11 @@ def test_one_rank_draws_only_text_and_the_other_only_video(finished, on, vit):
 
 def test_sources_of_five_three_and_one_rows_are_drawn_once_by_two_ranks_with_two_workers(finished):
     row = {"question": "a", "words": 1}
-    tasks = {f"rows{n}": {"_target_": "tests.training.probes.Recite", "source": [row] * n} for n in (5, 3, 1)}
-    sizes = ("data.weighting=size", "data.workers=2", "data.global_batch_size=3", "trainer.max_steps=3")
+    tasks = {
+        f"rows{n}": {"_target_": "tests.training.probes.Recite", "source": [row] * n, "weight": n}
+        for n in (5, 3, 1)
+    }
+    sizes = ("data.workers=2", "data.global_batch_size=3", "trainer.max_steps=3")
     run = finished(f"data.train={tasks}", "data.train.recital=null", *sizes, recipe="recital.yaml", on="ddp")
     drawn = [id for step in (1, 2, 3) for rank in (0, 1) for id in seen(run, step, rank)["ids"]]
     assert len(drawn) == len(set(drawn)) == 9

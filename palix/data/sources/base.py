@@ -34,6 +34,15 @@ class Source(ABC):
     def __str__(self) -> str:
         return type(self).__name__
 
+    def of_split(self, split: str) -> Source:
+        """The part of the source that has this name. A plain table can only be a whole test set."""
+        if split == "test" and "split" not in map(str.casefold, self.columns):
+            return self
+        raise PalixError(
+            f"{self} has no splits, so `split: {split}` means nothing. Give `source` a file for each, "
+            "as in {train: a.csv, eval: b.csv}, or use palix.data.sources.Holdout."
+        )
+
     def where(self, index: int) -> str:
         """Tells a person where to find a row."""
         return f"{self}, row {index + 1}"

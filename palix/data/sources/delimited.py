@@ -49,8 +49,19 @@ def read_delimited(
                 f"{len(names)} ({', '.join(names)}). Put double quotes around values that hold "
                 f"{header.delimiter!r}. If that is not the header, give the reader a `header_line`."
             )
+        if _swallowed_rows(cells, header.delimiter, len(names)):
+            raise PalixError(
+                f"{path}, line {line}: a quoted value runs over lines that look like rows. If quotes in this "
+                "file are plain text, give its reader `quoted: false`; if not, use another delimiter."
+            )
         if cells != header_cells:  # Files joined end to end repeat it.
             yield line, dict(zip_longest(names, cells, fillvalue=""))
+
+
+def _swallowed_rows(cells: list[str], delimiter: str, width: int) -> bool:
+    """Tab-separated files seldom quote, so a stray " can join rows. Prose has commas, but not tabs."""
+    later_lines = [cell.split("\n")[1:] for cell in cells if "\n" in cell and delimiter == "\t" and width > 1]
+    return any(all(line.count("\t") == width - 1 for line in lines) for lines in later_lines)
 
 
 def _split(

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from palix.data.sources.base import Row
+from palix.data.sources.base import Row, Source
 from palix.data.sources.packed import PackedSource
 from palix.errors import PalixError
 from palix.records import Box
@@ -30,6 +32,23 @@ class NativeSource(PackedSource):
     def __str__(self) -> str:
         split = getattr(self, "split", None)
         return f"{type(self).__name__} in {self.root}" + (f" ({split})" if split else "")
+
+    def of_split(self, split: str) -> Source:
+        """A reader that takes a `split` and was given none is made again with this one."""
+        own = getattr(self, "split", "")
+        if own == split:
+            return self
+        if own is not None:
+            raise PalixError(
+                f"`split: {split}` cannot be taken from {self}. Give the reader its own `split`."
+            )
+        twin = copy.copy(self)
+        for name in [
+            name for name in vars(twin) if isinstance(getattr(type(self), name, None), cached_property)
+        ]:
+            delattr(twin, name)
+        vars(twin)["split"] = split
+        return twin
 
     def where(self, index: int) -> str:
         return f"{self}, id {self._table[1]['id'][index]}"
