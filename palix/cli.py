@@ -46,6 +46,9 @@ def run(command: Callable[[], None]) -> None:
     from palix.console import Warnings, say
 
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # Threads that spin while they wait make training many times slower if one core is busy elsewhere.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     warnings.filterwarnings("ignore", module=r"lightning\.")
     logging.disable(logging.INFO)
     logging.getLogger("palix").addHandler(Warnings())

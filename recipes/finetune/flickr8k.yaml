@@ -20,4 +20,4 @@ optimizer: {lr: 7e-4}
 parts:
   projector: {lr: 2e-3}
   embeddings: {frozen: true}
-trainer: {max_time: "00:00:10:00"}
+trainer: {max_time: "00:00:09:00"}
