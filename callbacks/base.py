@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import lightning as L
 
@@ -12,8 +12,6 @@ from palix.data.rows import MEDIA
 from palix.data.task import Task
 from palix.errors import PalixError
 from palix.training.answering import module_of
-
-C = TypeVar("C", bound=L.Callback)
 
 
 class TaskCallback(L.Callback, ABC):
@@ -62,10 +60,6 @@ class TaskCallback(L.Callback, ABC):
             for name, task in Mixture.of(trainer).eval.items()
             if self.suits(task) and (self.tasks is None or name in self.tasks)
         }
-
-
-def callbacks_of(trainer: L.Trainer, kind: type[C]) -> list[C]:
-    return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]
 
 
 def predictions_folder(trainer: L.Trainer) -> Path:

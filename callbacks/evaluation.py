@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import lightning as L
 
 from palix import metrics
-from palix.callbacks.base import TaskCallback, callbacks_of, predictions_folder
+from palix.callbacks.base import TaskCallback, predictions_folder
 from palix.callbacks.scoring import overall_scores, rehearse, subgroup_scores
 from palix.data.task import Task
 from palix.metrics.submissions import check_submission, write_submission
 from palix.records import Prediction
 from palix.training.answering import blank_predictions, predict
+from palix.training.trainer import callbacks_of
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,6 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from palix import metrics, recipe, report
 from palix.building import convert
 from palix.callbacks import FairnessCheck, Gallery, scoring
-from palix.callbacks.base import callbacks_of
 from palix.callbacks.evaluation import latest_predictions
 from palix.console import say
 from palix.data.labels import Labelled
@@ -26,6 +25,7 @@ from palix.training import Blueprint
 from palix.training.answering import module_of
 from palix.training.checkpoint import Checkpoint
 from palix.training.ranks import gather
+from palix.training.trainer import callbacks_of
 
 FORMAT = 1
 RESOLUTION = "model.vision.resolution"

@@ -15,6 +15,7 @@ from palix.data.processor import Encoded
 from palix.errors import PalixError
 from palix.experiment import Experiment
 from palix.hardware import has_bfloat16
+from palix.training import Blueprint
 from palix.training.costs import DEVICES, Device, Workload, this_device
 from palix.training.memory import Footprint, size_of, target_lengths
 from palix.training.sharding import count_replicas
@@ -77,8 +78,7 @@ def plan(
     per_node = devices_per_node(options)
     devices = devices or per_node * options.get("num_nodes", 1)
 
-    # A new stage has the shapes of its recipe, so the run that it starts from need not exist yet.
-    blueprint = replace(experiment, trains="model", init_from=_if_there(experiment.init_from)).blueprint()
+    blueprint = _blueprint(experiment)
     survey = Survey(mixture, blueprint.processor(), experiment.steps, assumptions)
     if experiment.trains == "vision":
         classes = {name for task in mixture.train.values() for name in getattr(task, "classes", ())}
@@ -193,6 +193,23 @@ def _hardware(kind: str | None, options: dict[str, Any]) -> tuple[str, Device, s
     if kind in DEVICES:
         return str(kind), DEVICES[str(kind)].running_in(dtype), precision
     return torch.cuda.get_device_name() if on_gpu else "cpu", this_device(here, dtype), precision
+
+
+def _blueprint(experiment: Experiment) -> Blueprint:
+    """Only shapes count, so the run to start from need not exist yet, nor a given shape's tokenizer."""
+    shaped = replace(experiment, trains="model", init_from=_if_there(experiment.init_from))
+    try:
+        return shaped.blueprint()
+    except PalixError as error:
+        model = shaped.model
+        if not (
+            model and model.backbone.tokenizer and model.backbone.shape and model.backbone.shape.vocabulary
+        ):
+            raise
+        say(f"{error} Tokens are counted with the built-in tokenizer, which makes more of them.", "yellow")
+        return replace(
+            shaped, model=replace(model, backbone=replace(model.backbone, tokenizer=None))
+        ).blueprint()
 
 
 def _shard_size(experiment: Experiment, devices: int, per_node: int) -> int | None:

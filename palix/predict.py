@@ -56,9 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         shown = made.prediction
         if made.boxes is not None:
             line["boxes"] = [{"label": box.label, "score": box.score, "box": box.box} for box in made.boxes]
-            shown = "; ".join(
-                f"{box.label} {box.score:.2f} {[round(x) for x in box.box]}" for box in made.boxes
-            )
+            shown = "; ".join(f"{box} {box.score:.2f}" for box in made.boxes)
         if made.error:
             failures, line["error"] = failures + 1, made.error
             say(made.error, "yellow")

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from palix.model.config import ModelConfig
 
 SHIPPED = Path(next(iter(palix.recipes.__path__)))
 MAX_BYTES, MAX_VALUES = 1_000_000, 100_000
+ENVIRONMENT = re.compile(r"(?<!\\)\$\{oc\.env:[^{}]*\}")
 Values = dict[str, Any]
 
 
@@ -125,25 +126,19 @@ def resolve(values: Values) -> Values:
 
 def dump(composed: Values) -> str:
     """YAML that needs no other recipe. Environment variables, which may hold secrets, stay named."""
+    marks: dict[str, str] = {}
 
-    def hide(node: Any, hidden: dict[str, str]) -> Any:
-        return _map_text(
-            node,
-            lambda text: re.sub(
-                r"(?<!\\)\$\{oc\.env:[^{}]*\}",
-                lambda m: hidden.setdefault(m[0], f"\ue000{len(hidden)}\ue000"),
-                text,
-            ),
-        )
+    def hide(text: str) -> str:
+        """Swaps each variable for private-use characters, which pass through `resolve` untouched."""
+        return ENVIRONMENT.sub(lambda found: marks.setdefault(found[0], f"\ue000{len(marks)}\ue000"), text)
 
     def restore(text: str) -> str:
-        text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-        for reference, mark in hidden.items():
-            text = text.replace(mark, reference)
+        text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # What still looks like a reference is text.
+        for variable, mark in marks.items():
+            text = text.replace(mark, variable)
         return text
 
-    hidden: dict[str, str] = {}
-    values = _map_text(resolve(hide(composed, hidden)), restore)
+    values = _map_text(resolve(_map_text(composed, hide)), restore)
     return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
 
@@ -166,7 +161,7 @@ def _nodes(node: Any) -> Iterator[bool]:
         yield from _nodes(child)
 
 
-def _map_text(node: Any, change: Any) -> Any:
+def _map_text(node: Any, change: Callable[[str], str]) -> Any:
     if isinstance(node, dict):
         return {key: _map_text(value, change) for key, value in node.items()}
     if isinstance(node, list):

@@ -35,6 +35,9 @@ class Box:
     area: float | None = None
     """The area of the object's mask, where known. COCO's size ranges go by it."""
 
+    def __str__(self) -> str:
+        return f"{self.label} {[round(corner) for corner in self.box]}"
+
 
 @dataclass(frozen=True)
 class Clip:

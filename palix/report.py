@@ -15,6 +15,7 @@ from palix.data.demo.sources import Generated
 from palix.data.mixture import Mixture
 from palix.data.task import Task
 from palix.experiment import Experiment
+from palix.records import Prediction
 
 SAMPLES = 4
 
@@ -104,8 +105,14 @@ def scores(trainer: L.Trainer) -> None:
 def samples(trainer: L.Trainer) -> None:
     found = latest_predictions(trainer)
     rows = [
-        (task, sample.id, sample.prediction[:100], sample.references[0][:100] if sample.references else "")
+        (task, sample.id, *(text[:100] for text in _beside_its_truth(sample)))
         for task, made in list(found.items())[:SAMPLES]
         for sample in made[: max(1, SAMPLES // len(found))]
     ]
     table(("task", "example", "prediction", "reference"), rows)
+
+
+def _beside_its_truth(sample: Prediction) -> tuple[str, str]:
+    if sample.boxes is None:
+        return sample.prediction, next(iter(sample.references), "")
+    return "; ".join(map(str, sample.boxes)), "; ".join(map(str, sample.reference_boxes or ()))

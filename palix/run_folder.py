@@ -108,6 +108,8 @@ class RunFolder:
             raise PalixError(f"run_dir: cannot write to {self.path}: {error.strerror}.") from None
         try:
             self._set_aside_after(step)
+            # A kill between these must not leave a longer recipe marked as finished. A new folder is
+            # known as a run's by its recipe, so there that comes first.
             if (self.path / "run.json").exists():
                 self.mark(finished=False)
             self._write("recipe.yaml", self.text)

@@ -198,8 +198,8 @@ class PaLIXModule(L.LightningModule):
         """The share of the run that is done, by steps or by time, whichever is further on."""
         steps = Mixture.of(self.trainer).steps
         shares = [self.global_step / steps if steps else 0.0]
-        for timer in callbacks_of(self.trainer):
-            if isinstance(timer, Timer) and (remaining := timer.time_remaining()) is not None:
+        for timer in callbacks_of(self.trainer, Timer):
+            if (remaining := timer.time_remaining()) is not None:
                 shares.append(timer.time_elapsed() / max(timer.time_elapsed() + remaining, 1e-9))
         return min(1.0, max(shares))
 

@@ -73,7 +73,7 @@ def save(
 
 
 def _callback_states(trainer: L.Trainer) -> dict[str, Any]:
-    states = {callback.state_key: callback.state_dict() for callback in callbacks_of(trainer)}
+    states = {callback.state_key: callback.state_dict() for callback in callbacks_of(trainer, L.Callback)}
     return states | {AUDIT: Mixture.of(trainer).audit.state_dict()}
 
 
@@ -172,7 +172,7 @@ class Checkpoints(L.Callback):
 
 def stop_if_signalled(trainer: L.Trainer) -> None:
     """For long work between two steps, such as an evaluation. Every rank must call it equally often."""
-    for callback in callbacks_of(trainer):
+    for callback in callbacks_of(trainer, L.Callback):
         if isinstance(callback, Checkpoints):
             callback.stop_if_signalled(trainer)
 
@@ -190,7 +190,7 @@ class Resume(L.Callback):
         cast(PaLIXModule, module).last_checkpoint = self.checkpoint.folder
         states = self.checkpoint.callback_states()
         Mixture.of(trainer).audit.load_state_dict(states[AUDIT])
-        for callback in callbacks_of(trainer):
+        for callback in callbacks_of(trainer, L.Callback):
             if states.get(callback.state_key):
                 callback.load_state_dict(states[callback.state_key])
 

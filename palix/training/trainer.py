@@ -1,7 +1,7 @@
 """Lightning's Trainer, fitted to the launcher. All that reaches into Lightning's internals is here."""
 
 import os
-from typing import Any
+from typing import Any, TypeVar
 
 import lightning as L
 import torch
@@ -10,6 +10,8 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 
 from palix.building import convert
 from palix.errors import PalixError
+
+C = TypeVar("C")
 
 
 def create_trainer(**options: Any) -> L.Trainer:
@@ -62,8 +64,8 @@ def devices_per_node(options: dict[str, Any]) -> int:
     return len(devices) if isinstance(devices, list) else convert(devices, int, "trainer.devices")
 
 
-def callbacks_of(trainer: L.Trainer) -> list[L.Callback]:
-    return trainer.callbacks  # type: ignore[attr-defined]
+def callbacks_of(trainer: L.Trainer, kind: type[C]) -> list[C]:
+    return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]
 
 
 def start_at(trainer: L.Trainer, step: int) -> None:

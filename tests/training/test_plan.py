@@ -25,7 +25,7 @@ from tests.training.probes import seen
 from tests.training.runs import HERE
 
 MIXED = str(HERE / "mixed.yaml")
-PAPER = ("paper/stage1.yaml", "model.backbone.tokenizer=null", "--device", "h100")
+PAPER = ("paper/stage1.yaml", "model.backbone.tokenizer=/no/such/folder", "--device", "h100")
 
 
 def planned(capsys, *arguments):
