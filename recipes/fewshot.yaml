@@ -1,5 +1,7 @@
 # Few-shot fine-tuning: mostly episodes, with up to 8 shots, all in the encoder. Give it init_from=runs/stage1.
-model: tiny
+model:
+  extends: models/tiny.yaml
+  vision: {resolution: 48}  # an episode holds nine images, so it goes back to stage 1's size
 data:
   global_batch_size: 16
   train:

@@ -52,3 +52,15 @@ def plain_trainer(tmp_path):
         return L.Trainer(**quiet | options)
 
     return make
+
+
+@pytest.fixture
+def wordnet():
+    from palix import metrics
+    from palix.errors import PalixError
+    from palix.records import Prediction
+
+    try:
+        metrics.create("wups").score([Prediction("0", "dog", ("cat",), details={"type": "CW"})])
+    except PalixError as error:
+        pytest.skip(str(error))

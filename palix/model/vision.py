@@ -97,6 +97,8 @@ def create_vit(
 def _create_transformers(architecture: str, options: dict[str, Any], weights: str | None) -> nn.Module:
     from transformers import AutoConfig, AutoModel, logging
 
+    # An "implementation" can name code on the Hub, and these options may come from a stranger's checkpoint.
+    options = {key: value for key, value in options.items() if "implementation" not in key}
     config, missing = AutoConfig.for_model(architecture, **options), set()
     if weights:
         verbosity = logging.get_verbosity()

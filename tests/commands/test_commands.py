@@ -140,7 +140,7 @@ def test_the_stages_chain(tmp_path):
     weights = [name for name in first.names if not name.startswith("optimizer/")]
     assert all(last.tensor(name).equal(first.tensor(name)) for name in weights)
     assert all(last.tensor(name).equal(vision.tensor(name)) for name in weights if name.startswith("vision."))
-    assert last.manifest["architecture"]["vision"]["resolution"] == 96
+    assert Checkpoint(tmp_path / "multitask").manifest["architecture"]["vision"]["resolution"] == 96
 
 
 def test_the_manuals_own_objective_joins_a_mixture(tmp_path, monkeypatch, capsys):

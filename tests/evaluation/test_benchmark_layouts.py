@@ -282,7 +282,9 @@ def files_of(task):
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_every_split_can_be_scored_or_submitted(benchmark, perfect_predictions, tmp_path, name):
+def test_every_split_can_be_scored_or_submitted(benchmark, perfect_predictions, tmp_path, name, request):
+    if name == "nextqa":
+        request.getfixturevalue("wordnet")
     folder = write_layout(tmp_path, name)
     splits = benchmark(name, folder).source
     tasks = {split: benchmark(name, folder, split, *["split_by=[]"] * (split == "train")) for split in splits}

@@ -167,14 +167,6 @@ def test_infoseek_numbers(prediction, right):
     assert score("infoseek", prediction, [], data_split="val_unseen_entity", **details) == 100 * right
 
 
-@pytest.fixture
-def wordnet():
-    try:
-        lexicon.lemmas("dogs")
-    except PalixError as error:
-        pytest.skip(str(error))
-
-
 def test_wups_gives_near_words_credit_except_in_counts(wordnet):
     assert score("wups", "the dogs", ["cat"], type="CW") == pytest.approx(600 / 7)
     assert score("wups", "the dogs", ["cat", "a dog"], type="CW") == 100

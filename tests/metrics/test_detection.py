@@ -112,7 +112,7 @@ def test_lvis_ap_equals_the_lvis_package(data_dir, tmp_path, monkeypatch, seed, 
     # Its last release uses an alias that NumPy has dropped, and needs OpenCV only to draw.
     monkeypatch.setattr(np, "float", float, raising=False)
     monkeypatch.setitem(sys.modules, "lvis.vis", Mock())
-    lvis = pytest.importorskip("lvis")
+    lvis = pytest.importorskip("lvis", exc_type=ImportError)  # Its OpenCV needs system libraries.
 
     truth = json.loads((data_dir / "annotation_samples/lvis/lvis_val_sample.json").read_text())
     if seed:

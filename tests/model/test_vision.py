@@ -12,6 +12,7 @@ from PIL import Image
 from palix.data.collation import collate
 from palix.errors import PalixError
 from palix.model.config import BackboneConfig, BackboneShape, ModelConfig, VisionConfig
+from palix.model.vision import create_vit
 from palix.records import Example
 from palix.training import Blueprint
 
@@ -168,3 +169,8 @@ def test_a_model_continues_at_twice_its_resolution(tiny, reloaded):
 def test_a_model_that_gives_no_grid_of_patches_is_refused(name):
     with pytest.raises(PalixError, match=r"model\.vision\.name"):
         blueprint_of(name, pretrained=False)
+
+
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
+def test_stored_options_cannot_choose_the_code_that_runs(key):
+    assert create_vit("transformers", "vit", {**TOWER, key: "eager"}).config._attn_implementation == "sdpa"
