@@ -82,7 +82,7 @@ def audit(counts: Audit, folder: Path) -> None:
 
 
 def scores(trainer: L.Trainer) -> None:
-    """A row for each task: its held-out loss, and whatever else the callbacks logged for it."""
+    """A row for each task: its held-out loss, and its metrics beside their control and few-shot curve."""
     by_task: dict[str, dict[str, float]] = {}
     for key, value in trainer.callback_metrics.items():
         if key.startswith("eval/"):
@@ -92,7 +92,9 @@ def scores(trainer: L.Trainer) -> None:
     rows = []
     for task, values in by_task.items():
         loss = f"{values['loss']:.3f}" if "loss" in values else ""
-        for metric in (tasks[task].metrics if task in tasks else ()) or [""]:
+        headlines = tasks[task].metrics if task in tasks else ()
+        curve = [key for key in values if "_shots/" in key and key.rpartition("/")[2] in headlines]
+        for metric in [*headlines, *curve] or [""]:
             shown = (f"{values[key]:.1f}" if key in values else "" for key in (metric, f"shuffled/{metric}"))
             rows.append((task, loss, metric if metric in values else "", *shown))
             task = loss = ""

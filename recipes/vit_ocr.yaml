@@ -7,5 +7,7 @@ data:
     tags: {extends: demo/image_tags.yaml}
   eval:
     tags: {extends: demo/image_tags.yaml}
-optimizer: {lr: 3e-3, schedule: cosine, warmup_steps: 50}  # a pretrained ViT wants about 1e-4
+optimizer: {lr: 3e-4, schedule: cosine, warmup_steps: 50}
+parts:
+  projector: {lr: 1e-2}  # here, the new head
 trainer: {max_steps: 600}

@@ -81,6 +81,7 @@ class Scenes(Generated):
             "answer": answer,
             "choices": list(choices),
             "label": shapes[0].name,
+            "labels": sorted({word for item in shapes for word in (item.name, str(item.colour))}),
             "boxes": [item.box for item in shapes],
             "words": [item.box for item in words],
         }
