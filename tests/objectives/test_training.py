@@ -10,6 +10,7 @@ from palix import datamodules
 from palix.callbacks import Generation, LabelScoring
 from palix.data.collation import collate
 from palix.data.demo import Clips, Names, Pages, Scenes, Sentences
+from palix.data.demo.drawing import COLOURS, SHAPES
 from palix.data.image_tokens import PatchCodebook
 from palix.data.mixture import Mixture
 from palix.datamodules import VQA, Captioning, Classification, Example, ImageTags, MultipleChoice, Task
@@ -176,4 +177,6 @@ def test_the_vit_alone_learns_classes_and_words_and_hands_its_weights_on(tiny, p
 
 
 def test_a_recipe_that_trains_vision_takes_its_classes_from_the_data():
-    assert Experiment.of(load("vit_ocr.yaml", [])).blueprint().classes == sorted(Scenes.labels)
+    plain = [f"data.{role}.tags.{key}=null" for role in ("train", "eval") for key in ("columns", "labels")]
+    assert Experiment.of(load("vit_ocr.yaml", plain)).blueprint().classes == sorted(Scenes.labels)
+    assert Experiment.of(load("vit_ocr.yaml", [])).blueprint().classes == sorted([*SHAPES, *COLOURS])
