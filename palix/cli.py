@@ -17,7 +17,11 @@ COMMANDS = {
     "predict": "caption, question or search images and videos",
     "score": "rescore a predictions file",
     "preview": "check a recipe's data and show its examples",
+    "dedup": "find training images that are near-copies of evaluation images",
+    "annotate": "label images with a public model, for a task to train on",
     "plan": "estimate a run's memory, arithmetic and time",
+    "compare": "set runs side by side: their recipes, scores and examples",
+    "export": "write a model as a folder that stands alone",
 }
 
 
