@@ -1,25 +1,23 @@
-"""Who attends to whom: over whole ragged batches, or one cached decoding step at a time.
+"""Who attends to whom in a ragged batch.
 
-A block projects its input and hands the result to one of these, so the same block serves both.
+A block projects its input and hands the result to one of these, or to its counterpart in `stepping`,
+so the same block serves training, scoring and generation.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from itertools import accumulate
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from palix.model.config import BackboneShape
-from palix.model.ragged import Rectangles, group_by_size
-
-MAX_SCORES = 2**23
-"""Larger score matrices are computed in blocks of queries, so memory is linear in length."""
-
-WORTH_COMPILING = 2**24
-"""Multiplications below which float32 is done before the CPU has compiled a bfloat16 kernel."""
+from palix.model.layers import Linear
+from palix.model.ragged import Rectangles, group_by_size, sent, with_spare_rows
+from palix.model.scores import attend
 
 
 @dataclass
@@ -56,55 +54,7 @@ class PositionBias(nn.Module):
         return buckets if self.causal else buckets + per_side * (offsets > 0)
 
 
-def attend(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    offset_bias: Tensor | None,
-    key_bias: Tensor | None,
-    dropout: float,
-) -> Tensor:
-    """T5's unscaled attention on (sequences, heads, length, head width) tensors."""
-    queries = query.shape[2]
-    size = max(16, MAX_SCORES // key[..., 0].numel())
-    if queries <= size:
-        return _attend_block(query, key, value, offset_bias, key_bias, dropout, 0)
-    key, value = key.contiguous(), value.contiguous()
-    outputs = [
-        checkpoint(
-            _attend_block, block, key, value, offset_bias, key_bias, dropout, start, use_reentrant=False
-        )
-        for start, block in zip(range(0, queries, size), query.split(size, dim=2), strict=True)
-    ]
-    return torch.cat(outputs, dim=2)
-
-
-def _attend_block(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    offset_bias: Tensor | None,
-    key_bias: Tensor | None,
-    dropout: float,
-    start: int,
-) -> Tensor:
-    bias = None if key_bias is None else key_bias.to(query.dtype)
-    if offset_bias is not None:
-        queries, keys, zero = query.shape[2], key.shape[2], offset_bias.shape[1] // 2
-        offsets = offset_bias[:, zero - start - queries + 1 : zero - start + keys]
-        positions = offsets.unfold(1, keys, 1).flip(1).to(query.dtype)[None]
-        bias = positions if bias is None else positions + bias
-    if query.is_cpu and torch.is_grad_enabled():
-        # The CPU's fused kernel has a slow backward pass, and none at all for a bias.
-        dtype = query.dtype if query.numel() * key.shape[2] > WORTH_COMPILING else torch.float32
-        with torch.autocast("cpu", enabled=False):
-            scores = query.to(dtype) @ key.to(dtype).mT
-            weights = (scores if bias is None else scores.add_(bias)).softmax(-1)
-            return (F.dropout(weights, dropout) @ value.to(dtype)).to(query.dtype)
-    return F.scaled_dot_product_attention(query, key, value, bias, dropout_p=dropout, scale=1.0)
-
-
-def _key_biases(keys: Rectangles, emphasis: Tensor | None = None) -> list[Tensor | None]:
+def key_biases(keys: Rectangles, emphasis: Tensor | None = None) -> list[Tensor | None]:
     """Per group, (sequences, 1, 1, keys): hides padding and adds the emphasis."""
     biases: list[Tensor | None] = (
         [*keys.pad(emphasis)] if emphasis is not None else [None] * len(keys.padding)
@@ -115,84 +65,108 @@ def _key_biases(keys: Rectangles, emphasis: Tensor | None = None) -> list[Tensor
     return [None if bias is None else bias[:, None, None] for bias in biases]
 
 
+def has_flash(tensor: Tensor) -> bool:
+    if not tensor.is_cuda or not find_spec("triton"):
+        return False
+    from palix.model import flash
+
+    return flash.supports(tensor.device)
+
+
 class SelfAttention:
     """Each sequence attends to itself."""
 
     def __init__(self, lengths: Sequence[int], positions: PositionBias) -> None:
+        self.lengths, self.positions = lengths, positions
         self.offset_bias = positions(max(lengths))
-        self.tokens = Rectangles(lengths, group_by_size(lengths, lengths), self.offset_bias.device)
-        # Padding comes last, where a causal query cannot see it.
-        self.key_biases = [None] * len(self.tokens.shapes) if positions.causal else _key_biases(self.tokens)
 
+    @torch.compiler.disable
     def __call__(self, qkv: Tensor, dropout: float) -> Tensor:
         """(tokens, 3, heads, head width) to (tokens, heads, head width)."""
+        if has_flash(qkv) and not dropout:
+            from palix.model import flash
+
+            causal, reach = self.positions.causal, self.positions.max_distance
+            return flash.attend(
+                qkv, self._bounds, max(self.lengths), self.offset_bias, causal=causal, reach=reach
+            )
         outputs = []
-        for block, key_bias in zip(self.tokens.pad(qkv), self.key_biases, strict=True):
+        for block, key_bias in zip(self._tokens.pad(qkv), self._key_biases, strict=True):
             query, key, value = (part.transpose(1, 2) for part in block.unbind(2))
             outputs.append(attend(query, key, value, self.offset_bias, key_bias, dropout).transpose(1, 2))
-        return self.tokens.unpad(outputs)
+        return self._tokens.unpad(outputs)
+
+    @cached_property
+    def _bounds(self) -> Tensor:
+        return sent([0, *accumulate(self.lengths)], self.offset_bias.device).int()
+
+    @cached_property
+    def _tokens(self) -> Rectangles:
+        return Rectangles(self.lengths, group_by_size(self.lengths, self.lengths), self.offset_bias.device)
+
+    @cached_property
+    def _key_biases(self) -> Sequence[Tensor | None]:
+        # Padding comes last, where a causal query cannot see it.
+        return [None] * len(self._tokens.shapes) if self.positions.causal else key_biases(self._tokens)
+
+
+class Folded:
+    """A layer's key and value weights, applied to the queries and to what they find.
+
+    The queries then attend to the encoder's states themselves, all heads alike. While they are few, that
+    is less work than making a key and a value of every state.
+    """
+
+    def __init__(self, projection: Linear, queries: Tensor) -> None:
+        weight = projection.weight.to(queries.dtype)
+        self.keys, self.values = weight.unflatten(0, (2, *queries.shape[1:])).unbind()
+
+    @staticmethod
+    def suits(projection: nn.Module) -> bool:
+        """Not a layer that an adapter has wrapped: its weight is not all that it does."""
+        return type(projection) is Linear
+
+    def widen(self, queries: Tensor) -> Tensor:
+        """(tokens, heads, head width) to (tokens, heads, width)."""
+        return torch.bmm(queries.transpose(0, 1), self.keys).transpose(0, 1)
+
+    def narrow(self, found: Tensor) -> Tensor:
+        return torch.bmm(found.transpose(0, 1), self.values.mT).transpose(0, 1)
+
+
+def is_worth_folding(shape: BackboneShape, query_counts: Sequence[int], key_counts: Sequence[int]) -> bool:
+    """By multiplications per head, with a margin, as the folded ones come in smaller products."""
+    pairs = sum(queries * keys for queries, keys in zip(query_counts, key_counts, strict=True))
+    folded = shape.width * (pairs + shape.head_width * sum(query_counts))
+    return 1.25 * folded < shape.head_width * (pairs + shape.width * sum(key_counts))
 
 
 class CrossAttention:
-    """All of an example's targets attend to its one set of encoder keys."""
+    """All of an example's targets attend to its one set of encoder states."""
 
-    def __init__(self, query_counts: Sequence[int], memory: Memory) -> None:
+    def __init__(self, query_counts: Sequence[int], memory: Memory, shape: BackboneShape) -> None:
         groups = group_by_size(query_counts, memory.lengths)
         self.queries = Rectangles(query_counts, groups, memory.states.device)
         self.keys = Rectangles(memory.lengths, groups, memory.states.device)
-        self.key_biases = _key_biases(self.keys, memory.emphasis)
+        self.key_biases = key_biases(self.keys, memory.emphasis)
+        self.states = with_spare_rows(memory.states)
+        folds = is_worth_folding(shape, query_counts, memory.lengths)
+        self.padded_states = [states[:, None] for states in self.keys.pad(self.states)] if folds else None
 
-    def __call__(self, queries: Tensor, project: Callable[[], Tensor], dropout: float) -> Tensor:
-        """`project` gives the keys and values, (encoder tokens, 2, heads, head width)."""
+    @torch.compiler.disable
+    def __call__(self, queries: Tensor, projection: Linear, dropout: float) -> Tensor:
+        """(tokens, heads, head width), in and out. `projection` makes keys and values of states."""
         outputs = []
-        groups = zip(self.queries.pad(queries), self.keys.pad(project()), self.key_biases, strict=True)
-        for query, block, key_bias in groups:
+        if self.padded_states and Folded.suits(projection):
+            folded = Folded(projection, queries)
+            widened = self.queries.pad(folded.widen(queries))
+            for query, states, bias in zip(widened, self.padded_states, self.key_biases, strict=True):
+                found = attend(query.flatten(1, 2)[:, None], states, states, None, bias, dropout)
+                outputs.append(found.reshape(query.shape))
+            return folded.narrow(self.queries.unpad(outputs))
+
+        projected = self.keys.pad(projection(self.states).unflatten(1, (2, *queries.shape[1:])))
+        for query, block, bias in zip(self.queries.pad(queries), projected, self.key_biases, strict=True):
             key, value = (part.transpose(1, 2) for part in block.unbind(2))
-            outputs.append(attend(query.transpose(1, 2), key, value, None, key_bias, dropout).transpose(1, 2))
+            outputs.append(attend(query.transpose(1, 2), key, value, None, bias, dropout).transpose(1, 2))
         return self.queries.unpad(outputs)
-
-
-class SelfCache:
-    """One layer's keys and values of the tokens written so far, a row per hypothesis."""
-
-    def __init__(self, offset_bias: Tensor) -> None:
-        self.steps = offset_bias.shape[1] // 2 + 1
-        self.past_bias = offset_bias[None, :, None, : self.steps].contiguous()
-        self.length = 0
-        self.store = torch.empty(0)
-
-    def __call__(self, qkv: Tensor, dropout: float) -> Tensor:
-        rows, _, heads, width = qkv.shape
-        if not self.length:
-            self.store = qkv.new_empty(rows, 2, heads, self.steps, width)
-            self.past_bias = self.past_bias.to(qkv.dtype)
-        self.store[:rows, :, :, self.length] = qkv[:, 1:]
-        self.length += 1
-        key, value = self.store[:rows, :, :, : self.length].unbind(1)
-        bias = self.past_bias[..., -self.length :].contiguous()  # CUDA's kernels need an aligned start.
-        return _attend_block(qkv[:, 0, :, None], key, value, None, bias, dropout, 0)[:, :, 0]
-
-    def keep(self, rows: Tensor) -> None:
-        written = self.store[:, :, :, : self.length]
-        written[: len(rows)] = written[rows]
-
-
-class CrossCache:
-    """One layer's keys and values of the encoder, a row per example, shared by its hypotheses."""
-
-    def __init__(self, memory: Memory) -> None:
-        self.keys = Rectangles(memory.lengths, [range(len(memory.lengths))], memory.states.device)
-        [self.key_bias] = _key_biases(self.keys, memory.emphasis)
-        self.store: Tensor | None = None
-
-    def __call__(self, queries: Tensor, project: Callable[[], Tensor], dropout: float) -> Tensor:
-        if self.store is None:
-            self.store = self.keys.pad(project())[0].permute(0, 2, 3, 1, 4).contiguous()
-        key, value = self.store.unbind(1)
-        query = queries.unflatten(0, (len(key), -1)).transpose(1, 2)
-        return _attend_block(query, key, value, None, self.key_bias, dropout, 0).transpose(1, 2).flatten(0, 1)
-
-    def keep(self, examples: Tensor) -> None:
-        assert self.store is not None
-        self.store = self.store[examples]
-        self.key_bias = None if self.key_bias is None else self.key_bias[examples]

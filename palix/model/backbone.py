@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from palix.model.attention import CrossAttention, CrossCache, Memory, PositionBias, SelfAttention, SelfCache
+from palix.model.attention import CrossAttention, Memory, PositionBias, SelfAttention
 from palix.model.config import BackboneShape
-from palix.model.ragged import with_spare_rows
-from palix.model.vocabulary import Vocabulary, compute_dtype
+from palix.model.layers import ACTIVATIONS, Linear, RMSNorm
+from palix.model.prefixes import Prefixes
+from palix.model.ragged import sent, with_spare_rows
+from palix.model.vocabulary import Vocabulary
 from palix.records import PAD
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": F.relu,
-    "gelu": F.gelu,
-    "gelu_new": partial(F.gelu, approximate="tanh"),
-    "silu": F.silu,
-}
+Among = Callable[[Tensor, float], Tensor]
+Across = Callable[[Tensor, Linear, float], Tensor]
 
 
 class Block(nn.Module):
@@ -27,8 +25,8 @@ class Block(nn.Module):
     def __init__(self, shape: BackboneShape, dropout: float, *, decoder: bool) -> None:
         super().__init__()
         self.shape, self.dropout = shape, dropout
-        norm = partial(nn.RMSNorm, shape.width, shape.epsilon)
-        linear = partial(nn.Linear, bias=False)
+        norm = partial(RMSNorm, shape.width, shape.epsilon)
+        linear = partial(Linear, bias=False)
         inner = shape.heads * shape.head_width
         self.self_norm = norm()
         self.self_qkv = linear(shape.width, 3 * inner)
@@ -42,13 +40,7 @@ class Block(nn.Module):
         self.feed_in = linear(shape.width, shape.hidden_width * (2 if shape.gated else 1))
         self.feed_out = linear(shape.hidden_width, shape.width)
 
-    def forward(
-        self,
-        x: Tensor,
-        among: SelfAttention | SelfCache,
-        memory: Tensor | None = None,
-        across: CrossAttention | CrossCache | None = None,
-    ) -> Tensor:
+    def forward(self, x: Tensor, among: Among, across: Across | None = None) -> Tensor:
         rate = self.dropout if self.training else 0.0
         heads = (self.shape.heads, self.shape.head_width)
 
@@ -57,8 +49,7 @@ class Block(nn.Module):
 
         if across is not None:
             queries = self.cross_q(self.cross_norm(x)).unflatten(1, heads)
-            found = across(queries, lambda: self.cross_kv(memory).unflatten(1, (2, *heads)), rate)
-            x = x + F.dropout(self.cross_out(found.flatten(1)), rate)
+            x = x + F.dropout(self.cross_out(across(queries, self.cross_kv, rate).flatten(1)), rate)
 
         activation, hidden = ACTIVATIONS[self.shape.activation], self.feed_in(self.feed_norm(x))
         if self.shape.gated:
@@ -75,7 +66,7 @@ class Stack(nn.Module):
         layers = shape.decoder_layers if decoder else shape.encoder_layers
         self.positions = PositionBias(shape, causal=decoder)
         self.blocks = nn.ModuleList(Block(shape, dropout, decoder=decoder) for _ in range(layers))
-        self.norm = nn.RMSNorm(shape.width, shape.epsilon)
+        self.norm = RMSNorm(shape.width, shape.epsilon)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, contexts: Sequence[tuple]) -> Tensor:
@@ -83,8 +74,7 @@ class Stack(nn.Module):
         x = self.dropout(x).float()  # T5's residual stream grows too large for bfloat16's precision.
         for block, context in zip(self.blocks, contexts, strict=True):
             x = block(x, *context)
-        x = self.dropout(self.norm(x))
-        return x.to(compute_dtype(x))
+        return self.dropout(self.norm(x))
 
 
 class Backbone(nn.Module):
@@ -103,12 +93,17 @@ class Backbone(nn.Module):
     def decode(self, memory: Memory, targets: Tensor, target_lengths: Sequence[Sequence[int]]) -> Tensor:
         """The state from which each target token is predicted, given those before it."""
         lengths = [length for example in target_lengths for length in example]
-        inputs = targets.roll(1)
-        inputs[torch.tensor([0, *lengths[:-1]]).cumsum(0)] = PAD
-        context = (
-            SelfAttention(lengths, self.decoder.positions),
-            with_spare_rows(memory.states),
-            CrossAttention([sum(example) for example in target_lengths], memory),
-        )
-        embeddings = with_spare_rows(self.vocabulary.embed(inputs))
-        return self.decoder(embeddings, [context] * self.shape.decoder_layers)[: len(targets)]
+        starts = sent([0, *accumulate(lengths[:-1])], targets.device)
+        inputs = targets.roll(1).index_fill_(0, starts, PAD)
+        among = SelfAttention(lengths, self.decoder.positions)
+        return self._decode(memory, inputs, among, [sum(example) for example in target_lengths])
+
+    def log_probs(self, memory: Memory, targets: Tensor, target_lengths: Sequence[Sequence[int]]) -> Tensor:
+        """Of each target token, with no gradient. Targets that begin alike share the work for that part."""
+        prefixes = Prefixes(targets, target_lengths, self.decoder.positions)
+        states = self._decode(memory, prefixes.inputs, prefixes, prefixes.counts)
+        return self.vocabulary.log_probs(states, prefixes.before, targets)
+
+    def _decode(self, memory: Memory, inputs: Tensor, among: Among, counts: Sequence[int]) -> Tensor:
+        contexts = [(among, CrossAttention(counts, memory, self.shape))] * self.shape.decoder_layers
+        return self.decoder(with_spare_rows(self.vocabulary.embed(inputs)), contexts)[: len(inputs)]

@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
 
-from palix.model.attention import CrossCache, Memory, SelfCache
+from palix.model.attention import Memory
 from palix.model.backbone import Backbone
+from palix.model.ragged import sent
+from palix.model.stepping import Replayed, Stepper
 from palix.records import END, LOCATION_BINS, PAD, Decoding
+
+RUN = 128
 
 
 class Hypothesis(NamedTuple):
@@ -18,30 +22,24 @@ class Hypothesis(NamedTuple):
 
 
 class Writer:
-    """The decoder's state while it writes: `hypotheses` rows for each example still in the batch."""
+    """What has been written so far: `hypotheses` rows for each example still in the batch."""
 
-    def __init__(self, backbone: Backbone, memory: Memory, decoding: Decoding) -> None:
-        self.backbone, self.hypotheses = backbone, decoding.beams
+    def __init__(self, stepper: Stepper, memory: Memory, decoding: Decoding) -> None:
+        self.stepper, self.hypotheses = stepper, decoding.beams
         self.pools = decoding.boxes and not decoding.temperature
-        self.added, self.head = backbone.vocabulary.added_inputs(), backbone.vocabulary.output_matrix()
-        offset_bias = backbone.decoder.positions(decoding.max_tokens)
-        self.contexts = [
-            (SelfCache(offset_bias), memory.states, CrossCache(memory)) for _ in backbone.decoder.blocks
-        ]
         self.examples = list(range(len(memory.lengths)))
         self.tokens = torch.full((len(self.examples) * self.hypotheses, 1), PAD, device=memory.states.device)
         self.log_probs = torch.zeros_like(self.tokens, dtype=torch.float32)
 
     def predict(self) -> Tensor:
         """(rows, vocabulary) log-probabilities of each row's next token."""
-        inputs = self.backbone.vocabulary.embed(self.tokens[:, -1], self.added)
-        logits = F.linear(self.backbone.decoder(inputs, self.contexts), self.head)
-        log_probs = logits.log_softmax(1, dtype=torch.float32)
+        log_probs = self.stepper.log_probs(self.tokens[:, -1])
         return pool_locations(log_probs) if self.pools else log_probs
 
     def extend(self, tokens: Tensor, log_probs: Tensor, parents: Tensor | None = None) -> None:
         if parents is not None:
             self._keep_rows(parents)
+            self.stepper.follow(parents.view(-1, self.hypotheses) % self.hypotheses)
         self.tokens = torch.cat([self.tokens, tokens[:, None]], dim=1)
         self.log_probs = torch.cat([self.log_probs, log_probs[:, None]], dim=1)
 
@@ -49,20 +47,18 @@ class Writer:
         """Goes on with only the examples at these places in the batch."""
         if len(places) == len(self.examples):
             return
-        kept = torch.tensor(places, dtype=torch.long, device=self.tokens.device)
-        rows = torch.arange(len(self.tokens), device=kept.device).view(-1, self.hypotheses)
-        self._keep_rows(rows[kept].flatten())
-        for _, _, across in self.contexts:
-            across.keep(kept)
         self.examples = [self.examples[place] for place in places]
+        if places:
+            kept = sent(places, self.tokens.device)
+            rows = torch.arange(len(self.tokens), device=kept.device).view(-1, self.hypotheses)
+            self._keep_rows(rows[kept].flatten())
+            self.stepper.keep(kept)
 
     def written(self, row: int) -> Hypothesis:
         return Hypothesis(self.tokens[row, 1:].tolist(), self.log_probs[row, 1:].tolist())
 
     def _keep_rows(self, rows: Tensor) -> None:
         self.tokens, self.log_probs = self.tokens[rows], self.log_probs[rows]
-        for among, _, _ in self.contexts:
-            among.keep(rows)
 
 
 @torch.no_grad()
@@ -78,7 +74,9 @@ def generate(
     Ranks that share sharded weights must run the decoder equally often: `any_rank` tells whether
     one of them is still writing.
     """
-    writer = Writer(backbone, memory, decoding)
+    # A graph cannot hold FSDP's gathering of weights.
+    replays = memory.states.is_cuda and not any(isinstance(b, FSDPModule) for b in backbone.decoder.blocks)
+    writer = Writer((Replayed if replays else Stepper)(backbone, memory, decoding), memory, decoding)
     search = BeamSearch(writer, decoding) if decoding.beams > 1 else SingleSearch(writer, decoding, seeds)
     for step in range(decoding.max_tokens):
         if not any_rank(bool(writer.examples)):
@@ -100,6 +98,19 @@ def pool_locations(log_probs: Tensor) -> Tensor:
     locations = log_probs[:, -LOCATION_BINS:]
     locations += locations.logsumexp(1, keepdim=True) - locations.amax(1, keepdim=True)
     return log_probs
+
+
+def likeliest(log_probs: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk`, several times faster: the best tokens lie in the runs of tokens with the best maxima."""
+    rows, size = log_probs.shape
+    if size // RUN <= count:
+        return log_probs.topk(count)
+    runs = log_probs.unfold(1, RUN, RUN).amax(2).topk(count).indices
+    within = torch.arange(RUN, device=runs.device)
+    rest = (size // RUN * RUN + within[: size % RUN]).expand(rows, -1)
+    candidates = torch.cat([(runs[..., None] * RUN + within).flatten(1), rest], dim=1)
+    values, picks = log_probs.gather(1, candidates).topk(count)
+    return values, candidates.gather(1, picks)
 
 
 class SingleSearch:
@@ -147,7 +158,7 @@ class BeamSearch:
     def advance(self, step: int) -> None:
         writer, beams = self.writer, self.decoding.beams
         # Each beam can end only once, so twice as many candidates always leave enough that go on.
-        log_probs, tokens = writer.predict().topk(2 * beams)
+        log_probs, tokens = likeliest(writer.predict(), 2 * beams)
         totals = (writer.log_probs.sum(1, keepdim=True) + log_probs).view(len(writer.examples), -1)
         totals, picks = (totals if step else totals[:, : 2 * beams]).topk(2 * beams)
         first_rows = torch.arange(len(picks), device=picks.device)[:, None] * beams
@@ -156,11 +167,15 @@ class BeamSearch:
 
         last_step = step + 1 == self.decoding.max_tokens
         scores = totals / (step + 1) ** self.decoding.length_penalty
-        for place, rank in ((tokens[:, :beams] == END) | last_step).nonzero().tolist():
-            hypothesis = writer.written(int(parents[place, rank]))
-            hypothesis.tokens.append(int(tokens[place, rank]))
-            hypothesis.log_probs.append(float(log_probs[place, rank]))
-            self._finish(writer.examples[place], float(scores[place, rank]), hypothesis)
+        if (ends := ((tokens[:, :beams] == END) | last_step).nonzero(as_tuple=True))[0].numel():
+            written = (
+                torch.cat([earlier[parents[ends], 1:], last[ends][:, None]], dim=1).tolist()
+                for earlier, last in ((writer.tokens, tokens), (writer.log_probs, log_probs))
+            )
+            for place, score, *hypothesis in zip(
+                ends[0].tolist(), scores[ends].tolist(), *written, strict=True
+            ):
+                self._finish(writer.examples[place], score, Hypothesis(*hypothesis))
 
         best, going = scores.masked_fill(tokens == END, -torch.inf).topk(beams)
         writer.extend(*(values.gather(1, going).flatten() for values in (tokens, log_probs, parents)))

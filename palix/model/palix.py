@@ -10,6 +10,8 @@ from palix.model.attention import Memory
 from palix.model.backbone import Backbone
 from palix.model.config import Architecture
 from palix.model.generation import Hypothesis, generate
+from palix.model.layers import forget_products
+from palix.model.ragged import sent
 from palix.model.vision import VisionEncoder
 from palix.model.vocabulary import CODE_WIDTH, position_code
 from palix.records import Batch, Decoding
@@ -56,16 +58,17 @@ class PaLIX(nn.Module):
         return total, losses.new_zeros(len(states)).index_copy_(0, places, losses)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if torch.is_grad_enabled():
+            forget_products()
         return self.decode(self.encode(batch), batch)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> list[list[float]]:
         """The log-probability of each target of each example."""
-        _, losses = self.forward(batch)
+        log_probs = self.backbone.log_probs(self.encode(batch), batch.targets, batch.target_lengths)
         lengths = [length for example in batch.target_lengths for length in example]
-        totals = iter(
-            torch.segment_reduce(-losses, "sum", lengths=losses.new_tensor(lengths).long()).tolist()
-        )
+        sums = torch.segment_reduce(log_probs * batch.taught, "sum", lengths=sent(lengths, log_probs.device))
+        totals = iter(sums.tolist())
         return [[next(totals) for _ in example] for example in batch.target_lengths]
 
     @torch.no_grad()

@@ -20,7 +20,12 @@ def rounded(tokens: int) -> int:
 
 
 def with_spare_rows(flat: Tensor) -> Tensor:
-    return F.pad(flat, (0, 0, 0, rounded(len(flat)) - len(flat)))
+    return F.pad(flat, (0, 0) * (flat.ndim - 1) + (0, rounded(len(flat)) - len(flat)))
+
+
+def sent(values: Any, device: torch.device) -> Tensor:
+    """Numbers from the host, which does not wait for a GPU to finish the work that it has been given."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
 def group_by_size(queries: Sequence[int], keys: Sequence[int]) -> list[list[int]]:
@@ -46,7 +51,7 @@ class Rectangles:
         starts = np.cumsum(sizes) - sizes
         reals = [np.arange(sizes[group].max()) < sizes[group][:, None] for group in map(list, groups)]
         self.shapes = [real.shape for real in reals]
-        self.padding = [None if real.all() else torch.from_numpy(~real).to(device) for real in reals]
+        self.padding = [None if real.all() else sent(~real, device) for real in reals]
 
         sources = np.concatenate(
             [
@@ -60,7 +65,7 @@ class Rectangles:
         self._in_order = np.array_equal(sources, np.arange(len(places)))
         gaps, spare = np.flatnonzero(~is_real), np.arange(sum(lengths), len(places))
         self._sources, self._places, self._gaps, self._spare = (
-            torch.from_numpy(indices).to(device) for indices in (sources, places, gaps, spare)
+            sent(indices, device) for indices in (sources, places, gaps, spare)
         )
 
     def pad(self, flat: Tensor) -> list[Tensor]:

@@ -2,8 +2,10 @@
 
 import inspect
 import json
+from contextlib import nullcontext
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,7 +13,9 @@ from torch import Tensor, nn
 from palix.errors import PalixError
 from palix.model.config import VisionConfig, VisionShape
 from palix.model.empty import empty_parameters
-from palix.model.vocabulary import compute_dtype
+from palix.model.layers import Linear, compute_dtype
+from palix.model.ragged import sent
+from palix.model.scores import OurAttention
 from palix.records import Images
 
 TIMM = "timm/"
@@ -24,6 +28,9 @@ class VisionEncoder(nn.Module):
         super().__init__()
         self.shape = shape
         self.vit: Any = create_vit(shape.library, shape.architecture, shape.options)
+        for module in self.vit.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = Linear
         accepted = inspect.signature(self.vit.forward).parameters
         self.arguments = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
 
@@ -54,21 +61,21 @@ class VisionEncoder(nn.Module):
                 fresh = fresh + 0 * self.features(images.pixels.new_zeros(1, 3, stride, stride))
         if images.features is None:
             return fresh
-        cached = torch.tensor(images.cached, device=fresh.device)
-        features = images.features.new_empty(len(cached), *fresh.shape[1:])
-        features[cached], features[~cached] = images.features, fresh.to(features.dtype)
-        return features
+        if not len(fresh) and not fresh.requires_grad:
+            return images.features
+        places = sent(np.argsort(images.cached, kind="stable").argsort(), fresh.device)
+        return torch.cat([fresh.to(images.features.dtype), images.features])[places]
 
     def features(self, pixels: Tensor) -> Tensor:
-        mean, std = (
-            255 * torch.tensor(x, device=pixels.device)[:, None, None]
-            for x in (self.shape.mean, self.shape.std)
-        )
+        mean, std = 255 * sent([self.shape.mean, self.shape.std], pixels.device)[..., None, None]
         pixels = (pixels - mean).div_(std)
-        if self.shape.library == "timm":
-            tokens = self.vit.forward_features(pixels)
-        else:
-            tokens = self.vit(pixel_values=pixels, **self.arguments).last_hidden_state
+        # Activations that the backward pass computes again would come from outside the context.
+        learning = torch.is_grad_enabled() and not self.frozen
+        with OurAttention() if pixels.is_cpu and not learning else nullcontext():
+            if self.shape.library == "timm":
+                tokens = self.vit.forward_features(pixels)
+            else:
+                tokens = self.vit(pixel_values=pixels, **self.arguments).last_hidden_state
 
         side = pixels.shape[-1] // self.shape.patch
         if tokens.ndim != 3 or tokens.shape[1] < side * side:

@@ -8,17 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from palix.model.config import BackboneShape
+from palix.model.layers import KeepsProduct, Product, compute_dtype, kept_product, needs_rounding
+from palix.model.scores import softmax
 from palix.records import LOCATION_BINS
 
 WAVES = 24
 CODE_WIDTH = 1 + 2 * WAVES
 LOGITS_AT_ONCE = 2**23
-
-
-def compute_dtype(tensor: Tensor) -> torch.dtype:
-    """The type that a matrix product with this tensor would run in."""
-    device = tensor.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
 
 
 def position_code(positions: Tensor) -> Tensor:
@@ -47,7 +43,7 @@ class AddedRows(nn.Module):
             return torch.cat([self.plain, position_code(bins).to(self.plain.dtype) @ self.locations])
 
 
-class Vocabulary(nn.Module):
+class Vocabulary(KeepsProduct):
     scale: Tensor
     """The RMS of the backbone's embeddings. New inputs are learned in this unit, so that one
     learning rate suits them whether the embeddings are near 1 or, as in Flan-T5, near 13."""
@@ -81,10 +77,44 @@ class Vocabulary(nn.Module):
         """States times this matrix's transpose are logits."""
         return _join(*self.outputs(), self.output_scale)
 
+    def output_product(self) -> Product:
+        """Turns states into logits, with no gradient."""
+
+        def make() -> Product:
+            return Product(self.output_matrix())
+
+        return (
+            kept_product(self, [*self.parameters(), self.scale], make)
+            if needs_rounding(self.embedding)
+            else make()
+        )
+
+    def log_probs(self, states: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        """Of each token, given the state in its row. A state may serve many tokens."""
+        product, log_probs = self.output_product(), states.new_empty(len(tokens), dtype=torch.float32)
+        size = chunk_size(len(product.matrix))
+        for start in range(0, len(states), size):
+            logits = product(states[start : start + size])
+            (mine,) = ((rows >= start) & (rows < start + size)).nonzero(as_tuple=True)
+            own_rows = rows[mine] - start
+            log_probs[mine] = logits[own_rows, tokens[mine]] - _normalised(logits)[1][own_rows]
+        return log_probs
+
     def loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed negative log-likelihood, and each token's share of it without a gradient."""
         learning = torch.is_grad_enabled()
         return _CrossEntropy.apply(states, *self.outputs(), targets, self.output_scale, learning)
+
+
+def chunk_size(vocabulary: int) -> int:
+    """The tokens whose logits are computed at once."""
+    return max(256, LOGITS_AT_ONCE // vocabulary)
+
+
+def _normalised(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Probabilities, and each row's log-sum-exp: from its likeliest token, which cannot underflow."""
+    probs = softmax(logits)
+    return probs, logits.amax(1).float() - probs.amax(1).float().log()
 
 
 def _join(own: Tensor, added: Tensor, scale: float) -> Tensor:
@@ -107,15 +137,13 @@ class _CrossEntropy(torch.autograd.Function):
             state_gradient = torch.empty_like(states)
             row_gradient = own.new_zeros(len(matrix) - first_trained, own.shape[1], dtype=torch.float32)
 
-        size = max(256, LOGITS_AT_ONCE // len(matrix))
+        size = chunk_size(len(matrix))
         for start in range(0, len(states), size):
             chunk = slice(start, start + size)
             inputs, wanted = states[chunk].to(matrix.dtype), targets[chunk, None]
             logits = F.linear(inputs, matrix)
-            probs = logits.softmax(1, dtype=logits.dtype)
-            # Measured from the likeliest token, whose probability cannot underflow.
-            behind = logits.amax(1).float() - logits.gather(1, wanted)[:, 0]
-            losses[chunk] = behind - probs.amax(1).float().log()
+            probs, totals = _normalised(logits)
+            losses[chunk] = totals - logits.gather(1, wanted)[:, 0]
             if learning:
                 errors = probs.scatter_(1, wanted, (-losses[chunk, None]).expm1().to(probs.dtype))
                 state_gradient[chunk] = errors @ matrix

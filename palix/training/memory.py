@@ -7,9 +7,9 @@ from functools import cached_property
 from torch import nn
 
 from palix.data.processor import Encoded
-from palix.model.attention import MAX_SCORES, WORTH_COMPILING
 from palix.model.config import Architecture
 from palix.model.palix import PaLIX
+from palix.model.scores import MAX_SCORES, WORTH_COMPILING
 from palix.model.tagger import Tagger
 from palix.model.vocabulary import LOGITS_AT_ONCE
 from palix.training.sharding import blocks

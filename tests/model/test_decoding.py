@@ -1,6 +1,7 @@
 """The fast paths against the plain computations that they stand for."""
 
 import math
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -8,10 +9,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 from palix.data.collation import collate
-from palix.model import attention, vocabulary
-from palix.model.generation import generate, pool_locations
+from palix.model import attention, generation, scores, stepping, vocabulary
+from palix.model.generation import generate, likeliest, pool_locations
 from palix.records import END, LOCATION_BINS, Decoding, Example, Given
 
 PROMPTS = [[5, 9, 30, END], [*range(10, 90), END], [7, END]]
@@ -34,18 +37,52 @@ def gradients(net, loss):
 
 
 def test_attention_in_blocks_of_queries_equals_attention_at_once(net, text_batch, monkeypatch):
-    batch = text_batch(PROMPTS, TARGETS)
+    batch = text_batch([*PROMPTS, [*range(12, 90), END]], [*TARGETS, [[9, END]]])
     total, losses = net(batch)
-    monkeypatch.setattr(attention, "MAX_SCORES", 1)
-    starts, attend = [], attention._attend_block
-    monkeypatch.setattr(attention, "_attend_block", lambda *args: starts.append(args[-1]) or attend(*args))
+    for name, value in {"MAX_SCORES": 1, "LONG": 0, "FEWEST_QUERIES": 16}.items():
+        monkeypatch.setattr(scores, name, value)
+    starts, attend = [], scores._attend_block
+    monkeypatch.setattr(scores, "_attend_block", lambda *args: starts.append(args[-1]) or attend(*args))
 
     blocked_total, blocked_losses = net(batch)
-    assert max(starts) == 80
+    assert max(starts) >= 80
     torch.testing.assert_close(blocked_losses, losses)
     torch.testing.assert_close(gradients(net, blocked_total), gradients(net, total), atol=1e-4, rtol=1e-4)
     with torch.no_grad():
         torch.testing.assert_close(net(batch)[1], losses)
+
+
+def test_folded_cross_attention_equals_attention_to_keys_and_values(net, text_batch, monkeypatch):
+    batch, results, projections = text_batch(PROMPTS, TARGETS), [], []
+    net.backbone.decoder.blocks[0].cross_kv.register_forward_hook(lambda *_: projections.append(1))
+    for folds in (True, False):
+        monkeypatch.setattr(attention, "is_worth_folding", lambda *_, folds=folds: folds)
+        total, losses = net(batch)
+        results.append((losses, gradients(net, total)))
+        assert len(projections) == (not folds)
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_targets_that_begin_alike_score_as_they_do_apart(net, text_batch, monkeypatch, seed):
+    rng = random.Random(seed)
+    targets = [[[*rng.choices([0, 4, 5], k=rng.randint(0, 6)), END] for _ in range(n)] for n in (200, 1, 30)]
+    batch, rows = text_batch(PROMPTS, targets), []
+    lengths = [len(target) for own in targets for target in own]
+    expected = [-float(losses.sum()) for losses in net(batch)[1].split(lengths)]
+
+    monkeypatch.setattr(vocabulary, "chunk_size", lambda _: 50)
+    net.backbone.decoder.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    assert [score for own in net.score(batch) for score in own] == pytest.approx(expected, abs=1e-3)
+    assert rows[0] < sum(lengths) / 2
+
+
+@pytest.mark.parametrize("size", [5, 1024, 1025, 4000])
+def test_the_likeliest_tokens_are_those_of_topk(size):
+    log_probs = torch.randn(20, size, generator=torch.Generator().manual_seed(size))
+    log_probs[0, -3:] += 9
+    log_probs[1, :3] += 9
+    torch.testing.assert_close(tuple(likeliest(log_probs, 4)), tuple(log_probs.topk(4)))
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -82,8 +119,7 @@ def test_given_tokens_are_read_but_not_taught(tiny, net):
 
 
 def test_scores_are_summed_log_probabilities(net, text_batch):
-    scores = net.score(text_batch(PROMPTS, TARGETS))
-    for prompt, targets, found in zip(PROMPTS, TARGETS, scores, strict=True):
+    for prompt, targets, found in zip(PROMPTS, TARGETS, net.score(text_batch(PROMPTS, TARGETS)), strict=True):
         alone = [log_probs(net, text_batch([prompt], [[ids]]))[range(len(ids)), ids] for ids in targets]
         assert found == pytest.approx([values.sum().item() for values in alone], abs=1e-3)
 
@@ -106,7 +142,11 @@ def test_an_image_moves_only_its_own_examples_logits(tiny, net):
         for options in ({}, {"beams": 3}, {"temperature": 1}, {"boxes": True})
     ],
 )
-def test_cached_decoding_gives_the_probabilities_of_one_whole_pass(net, text_batch, decoding):
+@pytest.mark.parametrize("folded_queries", [0, 99])
+def test_cached_decoding_gives_the_probabilities_of_one_whole_pass(
+    net, text_batch, decoding, folded_queries, monkeypatch
+):
+    monkeypatch.setattr(stepping, "FOLDED_QUERIES", folded_queries)
     batch = text_batch(PROMPTS)
     emphasis = torch.linspace(0, 2, len(batch.tokens))
     written = net.generate(replace(batch, emphasis=emphasis), decoding, seeds=[1, 2, 3])
@@ -116,6 +156,64 @@ def test_cached_decoding_gives_the_probabilities_of_one_whole_pass(net, text_bat
     expected = pool_locations(expected) if decoding.boxes else expected
     found = torch.tensor([value for hypothesis in written for value in hypothesis.log_probs])
     torch.testing.assert_close(found, expected.gather(1, whole.targets[:, None])[:, 0], atol=1e-4, rtol=0)
+
+
+class Recording(TorchDispatchMode):
+    """Stands in for a CUDA graph: it notes each kernel with its very tensors, and runs no Python again."""
+
+    def __init__(self):
+        super().__init__()
+        self.kernels, self.before = [], []
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        assert kernel is not torch.ops.aten._local_scalar_dense.default, "a graph cannot wait for a value"
+        if kernel._schema.is_mutable:
+            self.before.append((args[0], args[0].clone()))
+        self.kernels.append((kernel, args, kwargs or {}, result := kernel(*args, **kwargs or {})))
+        return result
+
+    def replay(self):
+        for kernel, args, kwargs, result in self.kernels:
+            if not any(returned.alias_info for returned in kernel._schema.returns):
+                tree_map(lambda kept, new: kept.copy_(new.clone()), result, kernel(*args, **kwargs))
+            elif kernel._schema.is_mutable:
+                kernel(*args, **kwargs)
+
+
+def recorded(step, device):
+    with Recording() as recording:
+        output = step()
+    for tensor, value in reversed(recording.before):  # Recording a graph runs nothing.
+        tensor.copy_(value)
+    return lambda: recording.replay() or output
+
+
+@pytest.mark.parametrize(("beams", "folded_queries"), [(1, 99), (3, 99), (3, 0)])
+def test_a_recorded_step_replays_as_the_step_itself(net, text_batch, monkeypatch, beams, folded_queries):
+    prompts, decoding = (
+        [[n, n + 7, *range(n), END] for n in range(3, 15)],
+        Decoding(max_tokens=14, beams=beams),
+    )
+    monkeypatch.setattr(stepping, "FOLDED_QUERIES", folded_queries)
+    predict = generation.Writer.predict
+
+    def ending_in_turn(writer):
+        log_probs = predict(writer)
+        due = torch.tensor(writer.examples).repeat_interleave(beams) * 5 % 12 < writer.tokens.shape[1] - 1
+        log_probs[due, END] = 0
+        return log_probs
+
+    monkeypatch.setattr(generation.Writer, "predict", ending_in_turn)
+    expected = net.generate(text_batch(prompts), decoding)
+    monkeypatch.setattr(generation, "Stepper", stepping.Replayed)
+    monkeypatch.setattr(stepping, "recorded", recorded)
+    found = net.generate(text_batch(prompts), decoding)
+
+    assert len({len(hypothesis.tokens) for hypothesis in expected}) > 8
+    assert [hypothesis.tokens for hypothesis in found] == [hypothesis.tokens for hypothesis in expected]
+    torch.testing.assert_close(
+        [h.log_probs for h in found], [h.log_probs for h in expected], atol=1e-4, rtol=0
+    )
 
 
 def test_locations_compete_with_other_tokens_as_one():
@@ -166,7 +264,8 @@ def test_a_finished_rank_keeps_step_with_the_others(net, text_batch):
 
 
 @torch.no_grad()
-def test_reweighting_adds_the_log_of_the_shot_count_to_the_examples_own_logits(tiny, net):
+def test_reweighting_adds_the_log_of_the_shot_count_to_the_examples_own_logits(tiny, net, monkeypatch):
+    monkeypatch.setattr(attention, "is_worth_folding", lambda *_: False)
     image = Image.new("RGB", (9, 9), "red")
     shots = [Example(images=[image], prompt="what", targets=[word]) for word in ("red", "blue", "green")]
     encoded = tiny.processor().encode(Example(images=[image], prompt="what", targets=["a red"], shots=shots))
