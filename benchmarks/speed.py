@@ -2,203 +2,192 @@
 
     python benchmarks/speed.py FLICKR8K_DIR [ROW ...]
 
-Both sides get the `small` preset's weights, resolution and token counts, and bfloat16 where the hardware
-has it. The stock side is eager, with SDPA attention, dynamic padding and fused AdamW.
+Both sides get the same weights, resolution and token counts, and bfloat16 where the hardware has it. The
+ratio is that of the faster of the baseline's eager and compiled forms to palix's default.
 """
 
 import argparse
+import multiprocessing
+import os
+import resource
 import statistics
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from unittest import mock
+from typing import Any
 
-import timm
 import torch
-from PIL import Image
-from torch import Tensor, nn
-from torchvision import transforms
-from transformers import AutoTokenizer, T5ForConditionalGeneration
+from sides import Ours, Theirs, imagenet_labels, long_example, mixture, photos
+from stock import DEVICE
 
-from palix import recipe
-from palix.data.blend import Blend
-from palix.data.collation import collate, divide
-from palix.data.feature_cache import FeatureCache
-from palix.data.sources import Flickr8k
-from palix.hardware import has_bfloat16
-from palix.records import Batch, Decoding, Example
-from palix.training import Blueprint, Optimizer
-from palix.training.optimizers import clip, total_norm
+from palix.training.costs import known_device
+from palix.training.tally import peak_memory
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-PROMPT = "Generate caption in en"
-NEW_TOKENS = 16
-ROUNDS = 3
-
-autocast = partial(torch.autocast, DEVICE.type, torch.bfloat16, enabled=has_bfloat16(DEVICE.type))
-Work = Callable[[Sequence[Example]], object]
+ON_GPU = DEVICE.type == "cuda"
+SCALE = 8 if ON_GPU else 1
+"""A GPU needs larger training batches to be busy."""
+WARM_UP = 2
 
 
-class Stock(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        config = recipe.model("small")
-        self.vit = timm.create_model(config.vision.name.removeprefix("timm/"), pretrained=True, num_classes=0)
-        self.vit.requires_grad_(False).eval()
-        self.t5 = T5ForConditionalGeneration.from_pretrained(config.backbone.name, dropout_rate=0.0)
-        self.projector = nn.Linear(self.vit.num_features, self.t5.config.d_model)
-        self.tokenizer = AutoTokenizer.from_pretrained(config.backbone.name)
-        normalise = transforms.Normalize(self.vit.pretrained_cfg["mean"], self.vit.pretrained_cfg["std"])
-        resize = transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC)
-        self.transform = transforms.Compose([resize, transforms.ToTensor(), normalise])
-        self.to(DEVICE)
-        self.optimizer = torch.optim.AdamW([p for p in self.parameters() if p.requires_grad], 0.0, fused=True)
+@dataclass(frozen=True)
+class Row:
+    title: str
+    call: str
+    examples: Callable[[int], Sequence[Any]]
+    size: int
+    rounds: int = 5
+    beams: int = 1
 
-    def embed(self, paths: Sequence[Path]) -> Tensor:
-        pixels = torch.stack([self.transform(Image.open(path).convert("RGB")) for path in paths]).to(DEVICE)
-        with torch.no_grad():
-            patches = self.vit.forward_features(pixels)[:, self.vit.num_prefix_tokens :]
-        text = self.t5.shared(self.ids([PROMPT] * len(paths)))
-        return torch.cat([self.projector(patches).to(text.dtype), text], dim=1)
+    def batches(self) -> list[Sequence[Any]]:
+        examples = self.examples((WARM_UP + self.rounds) * self.size)
+        return [examples[start : start + self.size] for start in range(0, len(examples), self.size)]
 
-    def ids(self, texts: Sequence[str], padding: int = 0) -> Tensor:
-        encoded = self.tokenizer(list(texts), padding=True, return_tensors="pt")
-        return encoded.input_ids.masked_fill(encoded.attention_mask == 0, padding).to(DEVICE)
-
-    def learn(self, examples: Sequence[Example]) -> None:
-        paths, targets = zip(*((e.images[0], target) for e in examples for target in e.targets), strict=True)
-        self.optimizer.zero_grad()
-        with autocast():
-            loss = self.t5(
-                inputs_embeds=self.embed(paths), labels=self.ids(targets, -100), use_cache=False
-            ).loss
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters(), 1.0)
-        self.optimizer.step()
-
-    @torch.no_grad()
-    def write(self, examples: Sequence[Example], beams: int) -> None:
-        with autocast():
-            inputs = self.embed([example.images[0] for example in examples])
-            self.t5.generate(
-                inputs_embeds=inputs, num_beams=beams, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS
-            )
-
-    @torch.no_grad()
-    def score(self, examples: Sequence[Example]) -> None:
-        """The image is encoded once, and its labels go through the decoder in batches."""
-        for example in examples:
-            with autocast():
-                states = self.t5.encoder(inputs_embeds=self.embed(example.images)).last_hidden_state
-                for start in range(0, len(example.targets), 100):
-                    labels = self.ids(example.targets[start : start + 100], -100)
-                    shared = (states.expand(len(labels), -1, -1),)
-                    logits = self.t5(encoder_outputs=shared, labels=labels, use_cache=False).logits
-                    nn.functional.cross_entropy(logits.mT, labels, reduction="none").sum(1)
+    def seconds(self, side: Ours | Theirs, batch: Sequence[Any]) -> float:
+        if isinstance(side, Ours) and self.call != "learn_tokens":
+            side.remember(batch if self.call == "learn" else batch[0].shots)
+        start = time.perf_counter()
+        getattr(side, self.call)(batch, *[self.beams] * (self.call == "write"))
+        if ON_GPU:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
 
 
-class Ours:
-    def __init__(self) -> None:
-        blueprint = Blueprint.from_config(recipe.model("small"))
-        self.processor, self.net = blueprint.processor(), blueprint.build(DEVICE)
-        self.net.vision.requires_grad_(False)
-        self.optimizer = Optimizer(lr=0.0).create(self.net, {})
-        self.cache = FeatureCache("speed", gigabytes=1, folder=Path(tempfile.mkdtemp()))
-
-    def batches(self, examples: Sequence[Example], cache: FeatureCache | None = None) -> Iterator[Batch]:
-        encoded = list(map(replace(self.processor, cache=cache).encode, examples))
-        for group in divide(encoded, Blend.micro_batch_tokens):
-            yield collate([encoded[index] for index in group], cache).map(lambda tensor: tensor.to(DEVICE))
-
-    def remember(self, examples: Sequence[Example]) -> None:
-        with autocast():
-            for batch in self.batches(examples, self.cache):
-                self.net.vision(batch.images)
-
-    def learn(self, examples: Sequence[Example]) -> None:
-        self.optimizer.zero_grad()
-        for batch in self.batches(examples, self.cache):
-            with autocast():
-                total, _ = self.net(batch)
-            total.backward()
-        gradients = [weight.grad for weight in self.net.parameters() if weight.grad is not None]
-        clip(gradients, total_norm(gradients), 1.0, by_value=False)
-        self.optimizer.step()
-
-    def write(self, examples: Sequence[Example], beams: int) -> None:
-        # An untrained model ends at random, so neither side is let end before the limit.
-        with autocast(), mock.patch("palix.model.generation.END", -1):
-            for batch in self.batches([replace(example, targets=()) for example in examples]):
-                self.net.generate(batch, Decoding(max_tokens=NEW_TOKENS, beams=beams))
-
-    def score(self, examples: Sequence[Example]) -> None:
-        with autocast():
-            for batch in self.batches(examples):
-                self.net.score(batch)
+def rows_for(folder: Path) -> dict[str, Row]:
+    captions = partial(photos, folder)
+    return {
+        "one": Row(
+            "Training, one target per image, cached features",
+            "learn",
+            partial(captions, targets=1),
+            20 * SCALE,
+        ),
+        "five": Row("Training, five captions per image", "learn", partial(captions, targets=5), 8 * SCALE, 3),
+        "mixture": Row(
+            "Training on the stage 1 mixture, no cache",
+            "learn_tokens",
+            partial(mixture, "small"),
+            8 * SCALE,
+            6,
+        ),
+        "greedy": Row("Greedy captions from files", "write", captions, 32),
+        "latency": Row("Greedy captions from files", "write", captions, 1, 20),
+        "beams": Row("Beam search, 4 beams", "write", captions, 32, beams=4),
+        "shots": Row("32-shot evaluation", "write", partial(captions, shots=32), 1, 2),
+        "labels": Row(
+            "Scoring 1,000 labels per image", "score", partial(captions, targets=imagenet_labels()), 1, 3
+        ),
+    }
 
 
-def seconds(work: Work, examples: Sequence[Example]) -> float:
-    start = time.perf_counter()
-    work(examples)
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - start
+def race(row: Row, compiled: bool) -> str:
+    """The sides take turns at each batch, so that a busy machine slows them alike."""
+    theirs = partial(Theirs, "small", generates=row.call == "write", added=row.call == "learn_tokens")
+    sides: dict[str, Ours | Theirs] = {"eager": theirs(), "default": Ours("small", compiled=ON_GPU)}
+    if compiled:
+        sides["compiled"] = theirs(compiled=True)
+    times = [[row.seconds(side, batch) for side in sides.values()] for batch in row.batches()][WARM_UP:]
+    # A mixture's batches differ in size, so all of them count. Elsewhere the median resists a disturbance.
+    typical = statistics.mean if row.call == "learn_tokens" else statistics.median
+    eager, ours, *others = map(typical, zip(*times, strict=True))
+    cells = [
+        f"{eager:.3f}",
+        f"{others[0]:.3f}" if others else "",
+        f"{ours:.3f}",
+        f"{min([eager, *others]) / ours:.1f}x",
+    ]
+    return f"| {row.title} | {row.size} | {' | '.join(cells)} |"
 
 
-def race(stock: Work, ours: Work, batches: Sequence[Sequence[Example]]) -> tuple[float, float]:
-    """Median seconds per batch. The sides take turns, and the first batch warms up."""
-    times = [(seconds(stock, batch), seconds(ours, batch)) for batch in batches]
-    theirs, own = zip(*times[1:], strict=True)
-    return statistics.median(theirs), statistics.median(own)
+def training_peak(side: type[Ours | Theirs], folder: Path, images: int, resolution: int) -> float | None:
+    """Gigabytes over two steps, weights and optimizer included. None if the memory does not suffice."""
+    example, before = long_example(folder, "small", images, resolution), peak_memory(DEVICE)
+    if not ON_GPU:  # An error is better than the system's choice of which process to kill.
+        resource.setrlimit(resource.RLIMIT_DATA, (int(memory_limit() * 1e9),) * 2)
+    try:
+        model = side("small")
+        for _ in range(2):
+            model.learn_tokens([example])
+    except RuntimeError as error:
+        if "memory" not in str(error):
+            raise
+        return None
+    return peak_memory(DEVICE) - before
+
+
+def memory_limit() -> float:
+    if ON_GPU:
+        return torch.cuda.get_device_properties().total_memory / 1e9
+    return 0.75 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
+
+
+def memory_table(folder: Path) -> None:
+    print("\n| Encoder tokens | Stock, GB | palix, GB | Share |\n|---|---|---|---|")
+    for images, resolution in ((1, 864), (22, 256), (33, 256)):
+        theirs, ours = (apart(training_peak, side, folder, images, resolution) for side in (Theirs, Ours))
+        stock = f"{theirs:.1f}" if theirs else f"Does not fit in {memory_limit():.0f}"
+        share = f"{ours / theirs:.2f}" if theirs else ""
+        print(f"| {images * (resolution // 16) ** 2:,} | {stock} | {ours:.1f} | {share} |", flush=True)
+
+
+def training_rate(make: Callable[[], Ours | Theirs], row: Row) -> tuple[float, float]:
+    """Seconds for a step, and its model FLOPs if the side counts them."""
+    side = make()
+    seconds = statistics.median([row.seconds(side, batch) for batch in row.batches()][WARM_UP:])
+    return seconds, getattr(side, "flops", 0.0)
+
+
+def large_table(folder: Path, models: Sequence[str]) -> None:
+    """Each side has the device to itself, since two large models do not fit on it."""
+    print(
+        "\n| Training | Batch | Stock, s | palix, s | Ratio | FLOPs utilisation |\n|---|---|---|---|---|---|"
+    )
+    device = known_device(torch.cuda.get_device_name()) if ON_GPU else None
+    for model in models:
+        row = Row(
+            model, "learn", partial(photos, folder, targets=1), 2 * SCALE if model == "3b" else 8 * SCALE
+        )
+        stock = min(apart(training_rate, partial(Theirs, model, compiled=c), row)[0] for c in (False, True))
+        ours, flops = apart(training_rate, partial(Ours, model, compiled=ON_GPU), row)
+        used = f"{flops / ours / device.flops:.0%}" if device else ""
+        print(
+            f"| `{model}` | {row.size} | {stock:.3f} | {ours:.3f} | {stock / ours:.1f}x | {used} |",
+            flush=True,
+        )
+
+
+def apart(function: Callable, *arguments: Any) -> Any:
+    """In a new process, whose memory and compiled code owe nothing to earlier rows."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("flickr8k", type=Path)
-    parser.add_argument("rows", nargs="*")
+    parser.add_argument(
+        "rows", nargs="*", help="of one five mixture greedy latency beams shots labels memory base 3b"
+    )
+    parser.add_argument(
+        "--eager", action="store_true", help="leave out the compiled baseline, which takes minutes"
+    )
     arguments = parser.parse_args()
-    source, stock, ours = Flickr8k(arguments.flickr8k, split="train"), Stock(), Ours()
-    labels = timm.data.ImageNetInfo().label_descriptions(detailed=False)
-    labels = [names.partition(",")[0] for names in labels]
+    rows, large = rows_for(arguments.flickr8k), ["base", "3b"]
+    wanted = arguments.rows or [*rows, "memory", *large * ON_GPU]
+    if unknown := set(wanted) - {*rows, "memory", *large}:
+        parser.error(f"there is no row named {min(unknown)}")
 
-    def batches(size: int, targets: int | Sequence[str], rounds: int = ROUNDS) -> list[list[Example]]:
-        rows = (source[index] for index in range((rounds + 1) * size))
-        examples = [
-            Example(
-                images=[row["image"]],
-                prompt=PROMPT,
-                targets=row["caption"][:targets] if isinstance(targets, int) else targets,
-            )
-            for row in rows
-        ]
-        return [examples[start : start + size] for start in range(0, len(examples), size)]
-
-    def writing(beams: int) -> tuple[Work, Work]:
-        return partial(stock.write, beams=beams), partial(ours.write, beams=beams)
-
-    rows = {
-        "one": ("Training, 20 images with one caption each, cached", stock.learn, ours.learn, batches(20, 1)),
-        "five": (
-            "Training, 8 images with five captions each, cached",
-            stock.learn,
-            ours.learn,
-            batches(8, 5),
-        ),
-        "greedy": ("Greedy captions from files, batch 32", *writing(1), batches(32, 0)),
-        "latency": ("Greedy captions from files, batch 1", *writing(1), batches(1, 0, 10)),
-        "beams": ("Beam search, 4 beams, batch 32", *writing(4), batches(32, 0)),
-        "labels": ("Scoring 1,000 labels for an image", stock.score, ours.score, batches(1, labels, 2)),
-    }
-    print("| Work | Stock, s | palix, s | Ratio |\n|---|---|---|---|")
-    for name in arguments.rows or rows:
-        title, theirs, own, work = rows[name]
-        for batch in work if own == ours.learn else ():
-            ours.remember(batch)
-        slow, fast = race(theirs, own, work)
-        print(f"| {title} | {slow:.3f} | {fast:.3f} | {slow / fast:.1f}x |", flush=True)
+    print("| Work | Batch | Stock, s | Compiled, s | palix, s | Ratio |\n|---|---|---|---|---|---|")
+    for name in (name for name in wanted if name in rows):
+        print(apart(race, rows[name], not arguments.eager), flush=True)
+    if "memory" in wanted:
+        memory_table(arguments.flickr8k)
+    if models := [name for name in wanted if name in large]:
+        large_table(arguments.flickr8k, models)
 
 
 if __name__ == "__main__":

@@ -65,12 +65,13 @@ def key_biases(keys: Rectangles, emphasis: Tensor | None = None) -> list[Tensor 
     return [None if bias is None else bias[:, None, None] for bias in biases]
 
 
-def has_flash(tensor: Tensor) -> bool:
-    if not tensor.is_cuda or not find_spec("triton"):
+def suits_flash(qkv: Tensor) -> bool:
+    """Its atomic adds come in no fixed order."""
+    if not qkv.is_cuda or torch.are_deterministic_algorithms_enabled() or not find_spec("triton"):
         return False
     from palix.model import flash
 
-    return flash.supports(tensor.device)
+    return flash.supports(qkv.device) and qkv.shape[-1] <= flash.MAX_HEAD_WIDTH
 
 
 class SelfAttention:
@@ -78,12 +79,12 @@ class SelfAttention:
 
     def __init__(self, lengths: Sequence[int], positions: PositionBias) -> None:
         self.lengths, self.positions = lengths, positions
-        self.offset_bias = positions(max(lengths))
+        self.offset_bias = positions(max(lengths)).float().contiguous()
 
     @torch.compiler.disable
     def __call__(self, qkv: Tensor, dropout: float) -> Tensor:
         """(tokens, 3, heads, head width) to (tokens, heads, head width)."""
-        if has_flash(qkv) and not dropout:
+        if suits_flash(qkv) and not dropout:
             from palix.model import flash
 
             causal, reach = self.positions.causal, self.positions.max_distance

@@ -1,7 +1,8 @@
 """The arithmetic of attention, on (sequences, heads, length, head width) tensors. T5 does not scale it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -15,11 +16,11 @@ from palix.model.layers import compute_dtype, suits_onednn
 LONG = 1024
 """With more queries and more keys than this, training computes the weights again, and does not keep them."""
 
-MAX_SCORES = 2**22
+MAX_SCORES = 2**21
 """Scores that are not kept are computed this many at a time, so memory is linear in length."""
 
-FEWEST_QUERIES = 128
-"""In a smaller block, reading the keys would take longer than multiplying by them."""
+GPU_FACTOR = 128
+"""A CPU wants its scores in its cache, and a GPU wants few launches."""
 
 WORTH_COMPILING = 2**24
 """Multiplications below which float32 is done before the CPU has compiled a bfloat16 kernel."""
@@ -38,30 +39,35 @@ def attend(
 ) -> Tensor:
     """`offset_bias` is a `PositionBias`'s output, and `key_bias` is (sequences, 1, 1, keys)."""
     (sequences, heads, queries, _), keys = query.shape, key.shape[2]
-    is_small = query.is_cpu and query.numel() * keys <= WORTH_COMPILING
-    dtype = torch.float32 if is_small else query.dtype
-    same = key is value
-    key = key.contiguous().to(dtype)
+    given = query.dtype
+    dtype = torch.float32 if query.is_cpu and query.numel() * keys <= WORTH_COMPILING else given
+    same, query, key = key is value, query.to(dtype), key.contiguous().to(dtype)
     value = key if same else value.contiguous().to(dtype)
 
     learning = torch.is_grad_enabled() and query.requires_grad
-    if sequences * heads * queries * keys <= MAX_SCORES or (learning and min(queries, keys) <= LONG):
-        return _attend_block(query.to(dtype), key, value, offset_bias, key_bias, dropout, 0).to(query.dtype)
+    most = MAX_SCORES if query.is_cpu else GPU_FACTOR * MAX_SCORES
+    if sequences * heads * queries * keys <= most or (learning and min(queries, keys) <= LONG):
+        return _attend_block(query, key, value, offset_bias, key_bias, dropout, 0).to(given)
 
-    block: Callable[..., Tensor] = _attend_block
-    block = partial(checkpoint, block, use_reentrant=False) if learning else block
-    rows = max(1, MAX_SCORES // (heads * queries * keys))
-    size = max(FEWEST_QUERIES, MAX_SCORES // (heads * keys) // 32 * 32)
-    biases = [None] * -(-sequences // rows) if key_bias is None else key_bias.split(rows)
-    outputs = []
-    for *group, bias in zip(
-        *(part.split(rows) for part in (query.to(dtype), key, value)), biases, strict=True
-    ):
-        blocks = enumerate(group[0].split(size, dim=2))
-        outputs.append(
-            _joined([block(q, *group[1:], offset_bias, bias, dropout, n * size) for n, q in blocks], 2)
-        )
-    return _joined(outputs, 0).to(query.dtype)
+    # Queries are parted last, as each further block of them reads all the keys again.
+    block: Callable = partial(checkpoint, _attend_block, use_reentrant=False) if learning else _attend_block
+    per_head, size = queries * keys, max(1, most // keys)
+    rows = []
+    for *parts, by_key in _pieces(0, most // (heads * per_head), query, key, value, key_bias):
+        columns = []
+        by_head = None if offset_bias is None else offset_bias[None]
+        for own, *pair, by_offset in _pieces(1, most // per_head, *parts, by_head):
+            by_offset = None if by_offset is None else by_offset[0]
+            blocks = zip(own.split(size, dim=2), range(0, queries, size), strict=True)
+            columns.append(_joined([block(q, *pair, by_offset, by_key, dropout, n) for q, n in blocks], 2))
+        rows.append(_joined(columns, 1))
+    return _joined(rows, 0).to(given)
+
+
+def _pieces(dim: int, size: int, *tensors: Any) -> Iterator[tuple]:
+    """The tensors, cut alike. None stays None."""
+    cuts = (repeat(None) if tensor is None else tensor.split(max(1, size), dim) for tensor in tensors)
+    return zip(*cuts, strict=False)
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:

@@ -24,6 +24,7 @@ from palix.model.tagger import Tagger
 from palix.records import END, Batch
 from palix.training import sharding
 from palix.training.blueprint import Blueprint
+from palix.training.compiling import compile_blocks, repays_compiling
 from palix.training.monitor import Monitor
 from palix.training.optimizers import Optimizer, clip, total_norm
 from palix.training.parts import Lora, Part, PartName, add_adapters, freeze
@@ -47,6 +48,7 @@ class PaLIXModule(L.LightningModule):
         parts: Mapping[PartName, Part] | None = None,
         lora: Lora | None = None,
         activation_checkpointing: bool = False,
+        compile: bool | None = None,
         shard_size: int | None = None,
         seed: int = 0,
     ) -> None:
@@ -58,7 +60,7 @@ class PaLIXModule(L.LightningModule):
         if vision.frozen is None:
             self.parts["vision"] = replace(vision, frozen=vision.lr is None and blueprint.classes is None)
         self.activation_checkpointing, self.shard_size = activation_checkpointing, shard_size
-        self.sharded = False
+        self.compile_blocks, self.sharded = compile, False
         self.last_checkpoint: Path | None = None
         self.step_losses, self.held_out_losses = Losses(), Losses()
         self.gradient_norm, self.bad_steps = torch.zeros(()), 0
@@ -72,8 +74,6 @@ class PaLIXModule(L.LightningModule):
         if self.lora and isinstance(net, PaLIX):
             add_adapters(net.backbone, self.lora)
         freeze(net, self.parts, self.lora)
-        if self.activation_checkpointing:
-            sharding.recompute_activations(net)
         return net
 
     def setup(self, stage: str) -> None:
@@ -88,6 +88,10 @@ class PaLIXModule(L.LightningModule):
         if hasattr(self, "net"):
             return
         net, device = self.empty_net(), self.trainer.strategy.root_device
+        if repays_compiling(self.trainer) if self.compile_blocks is None else self.compile_blocks:
+            compile_blocks(net, device)
+        if self.activation_checkpointing:
+            sharding.recompute_activations(net)
         self.sharded = isinstance(self.trainer.strategy, ModelParallelStrategy)
         if self.sharded:
             sharding.shard(net, device, self.shard_size or self.trainer.num_devices, self.compute_dtype)
@@ -127,7 +131,7 @@ class PaLIXModule(L.LightningModule):
             group["lr"] = group["peak_lr"] * self.optimizer.factor(self.global_step, progress)
         torch.manual_seed(keyed(self.seed, self.global_step, self.global_rank))
 
-        self.step_losses, self.step_ids = Losses(), [id for batch in step.batches for id in batch.ids]
+        self.token_losses: list[tuple[Batch, Tensor]] = []
         pending: Tensor | None = None
         for batch, is_real in self.in_step(step.batches):
             if pending is not None:
@@ -136,9 +140,15 @@ class PaLIXModule(L.LightningModule):
             total, losses = self.net(batch)
             pending = total * (weight * is_real)
             if is_real:
-                self.step_losses.add(batch, losses)
+                self.token_losses.append((batch, losses))
         assert pending is not None
         return pending
+
+    def on_after_backward(self) -> None:
+        """Only now, since reading a loss makes the host wait for a GPU."""
+        self.step_losses, self.step_ids = Losses(), [id for batch, _ in self.token_losses for id in batch.ids]
+        while self.token_losses:
+            self.step_losses.add(*self.token_losses.pop(0))
 
     def optimizer_zero_grad(self, *_: Any) -> None:
         """Lightning would do it after `training_step`, and lose the earlier micro-batches."""

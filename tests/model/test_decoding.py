@@ -39,7 +39,7 @@ def gradients(net, loss):
 def test_attention_in_blocks_of_queries_equals_attention_at_once(net, text_batch, monkeypatch):
     batch = text_batch([*PROMPTS, [*range(12, 90), END]], [*TARGETS, [[9, END]]])
     total, losses = net(batch)
-    for name, value in {"MAX_SCORES": 1, "LONG": 0, "FEWEST_QUERIES": 16}.items():
+    for name, value in {"MAX_SCORES": 1300, "LONG": 0}.items():
         monkeypatch.setattr(scores, name, value)
     starts, attend = [], scores._attend_block
     monkeypatch.setattr(scores, "_attend_block", lambda *args: starts.append(args[-1]) or attend(*args))

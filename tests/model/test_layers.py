@@ -30,7 +30,9 @@ def test_the_norm_and_its_gradients_equal_torchs():
     nn.init.normal_(norm.weight)
     x.requires_grad_()
     ours, theirs = norm(x), F.rms_norm(x, [48], norm.weight, 1e-6)
-    torch.testing.assert_close(with_gradients(ours, x, norm.weight), with_gradients(theirs, x, norm.weight), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        with_gradients(ours, x, norm.weight), with_gradients(theirs, x, norm.weight), atol=1e-5, rtol=1e-4
+    )
 
 
 def test_the_gelu_of_bfloat16_is_the_approximation_within_rounding():
