@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
-from palix.metrics.base import MeanMetric, TooFewExamples, references
+from palix.metrics.base import MeanMeasure, TooFewExamples, references
 from palix.records import Prediction
 
 _COUNT_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
@@ -17,7 +17,7 @@ _COUNT_WORDS = """zero one two three four five six seven eight nine ten eleven t
 DIGITS = {"none": "0"} | {word: str(number) for number, word in enumerate(_COUNT_WORDS.split())}
 
 
-class ExactMatch(MeanMetric):
+class ExactMatch(MeanMeasure):
     """The answer equals a reference, apart from case and white space at the ends."""
 
     name = "exact_match"
@@ -65,7 +65,7 @@ class CountingAccuracy(ExactMatch):
         return DIGITS.get(text, text)
 
 
-class Anls(MeanMetric):
+class Anls(MeanMeasure):
     """One minus the normalised edit distance to the closest reference, or 0 from a distance of 0.5 up."""
 
     name = "anls"
@@ -76,7 +76,7 @@ class Anls(MeanMetric):
         return 1 - distance if distance < 0.5 else 0.0
 
 
-class RelaxedAccuracy(MeanMetric):
+class RelaxedAccuracy(MeanMeasure):
     """ChartQA's accuracy: a number may be 5% off, and other answers must match apart from case."""
 
     name = "relaxed_accuracy"

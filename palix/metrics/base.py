@@ -1,19 +1,15 @@
-"""What all metrics share: gathering predictions across ranks, and scoring resamples of them."""
+"""What all metrics share. It needs no torch, so that commands which only score files start at once."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torchmetrics import Metric
 
 from palix.errors import PalixError
-from palix.metrics.jsonl import from_json, to_json
 from palix.records import Prediction
 
 Scores = dict[str, float]
@@ -27,29 +23,20 @@ class TooFewExamples(PalixError):
     """These examples give no score, though more of their kind could."""
 
 
-class CorpusMetric(Metric):
-    """A metric of a whole evaluation set. A new one needs a `name` and a `score`.
-
-    The state is the predictions themselves, because CIDEr, BLEU and AP are not averages of their values on
-    batches. Every rank must call `compute`, and all get the same result.
-    """
+class Measure(ABC):
+    """The arithmetic of a metric of a whole evaluation set. A new one needs a `name` and a `score`."""
 
     name: str
     sub_scores: tuple[str, ...] = ()
     """Later scores that `create` can make the headline."""
     higher_is_better = True
-    is_differentiable = False
-    full_state_update = False
     max_resamples: int | None = None
     """A cap on the bootstrap, for metrics whose resamples are costly."""
 
-    lines: list[Tensor]
-    """JSON Lines as bytes. While ranks are in sync, torchmetrics joins the list into one tensor."""
-
-    def __init__(self, **options: Any) -> None:
-        # A rank that answered from a cache would leave the others waiting for it.
-        super().__init__(**{"dist_sync_fn": _gather_bytes, "compute_with_cache": False, **options})
-        self.add_state("lines", default=[], dist_reduce_fx="cat")
+    @property
+    def family(self) -> str:
+        """The name of the measure that computes this one, among its other scores."""
+        return self.name
 
     @abstractmethod
     def score(self, predictions: Sequence[Prediction]) -> Scores:
@@ -63,33 +50,20 @@ class CorpusMetric(Metric):
         """Override this to do the work that resamples share only once."""
         return lambda positions: self.score([predictions[position] for position in positions])
 
-    def update(self, predictions: Sequence[Prediction]) -> None:
-        text = "".join(to_json(prediction) + "\n" for prediction in predictions)
-        self.lines.append(torch.tensor(np.frombuffer(text.encode(), np.uint8)))
+    def only(self, name: str) -> Measure:
+        """A measure that gives this score, and may save time by giving no other."""
+        return self
 
-    def compute(self) -> dict[str, Tensor]:
-        scores = self.score(self._distinct_predictions())
-        return {name: torch.tensor(value, device=self.device) for name, value in scores.items()}
+    def each(self, predictions: Sequence[Prediction]) -> NDArray[np.float64]:
+        """How well each example was answered, to find those that changed."""
+        return np.array([self.score([example])[self.name] for example in predictions])
 
-    def _distinct_predictions(self) -> list[Prediction]:
-        """Without the repeats that pad a sampler, and by id, so that ties break alike on any ranks."""
-        parts = [self.lines] if isinstance(self.lines, Tensor) else self.lines
-        by_id: dict[str, Prediction] = {}
-        for line in b"".join(part.cpu().numpy().tobytes() for part in parts).splitlines():
-            try:
-                prediction = from_json(line.decode())
-            except ValueError as error:
-                raise PalixError(f"{self.name} cannot score {line.decode():.200}: {error}") from error
-            first = by_id.setdefault(prediction.id, prediction)
-            if (first.references, first.reference_boxes) != (
-                prediction.references,
-                prediction.reference_boxes,
-            ):
-                raise PalixError(f"Different examples share the id {prediction.id!r}. Give each its own.")
-        return [by_id[key] for key in sorted(by_id)]
+    @property
+    def each_name(self) -> str:
+        return self.name
 
 
-class AdditiveMetric(CorpusMetric):
+class AdditiveMeasure(Measure):
     """A function of statistics that are summed over examples, which makes a resample cost one product."""
 
     @abstractmethod
@@ -110,8 +84,11 @@ class AdditiveMetric(CorpusMetric):
             np.bincount(positions, minlength=len(statistics)) @ statistics
         )
 
+    def each(self, predictions: Sequence[Prediction]) -> NDArray[np.float64]:
+        return np.array([self.summarise(row).get(self.name, np.nan) for row in self.statistics(predictions)])
 
-class MeanMetric(AdditiveMetric):
+
+class MeanMeasure(AdditiveMeasure):
     """The mean credit of the examples. An unreadable one earns none."""
 
     @abstractmethod
@@ -128,15 +105,21 @@ class MeanMetric(AdditiveMetric):
         credit, examples = totals
         return {self.name: float(100 * credit / examples)} if examples else {}
 
+    def each(self, predictions: Sequence[Prediction]) -> NDArray[np.float64]:
+        return 100 * self.credits(predictions)
 
-class SubScore(CorpusMetric):
+
+class SubScore(Measure):
     """Another metric's scores, with one of the later ones as the headline."""
 
-    def __init__(self, metric: CorpusMetric, name: str) -> None:
-        super().__init__()
+    def __init__(self, metric: Measure, name: str) -> None:
         self.metric = metric
         self.name = name
         self.max_resamples = metric.max_resamples
+
+    @property
+    def family(self) -> str:
+        return self.metric.name
 
     def score(self, predictions: Sequence[Prediction]) -> Scores:
         scores = self.metric.score(predictions)
@@ -183,11 +166,3 @@ def detail(example: Prediction, key: str, kind: type = object) -> Any:
 def missing_detail(example: Prediction, key: str) -> PalixError:
     present = ", ".join(example.details) or "nothing"
     return PalixError(f"Example {example.id!r} needs {key!r} in its details, which hold {present}.")
-
-
-def _gather_bytes(payload: Tensor, group: Any = None) -> list[Any]:
-    """Gathers as objects, since a callback's metric stays on the CPU and NCCL takes no tensors from there."""
-    gathered: list[Any] = [None] * torch.distributed.get_world_size(group)
-    # For a rank with no examples, torchmetrics makes up an empty tensor of floats.
-    torch.distributed.all_gather_object(gathered, payload.to("cpu", torch.uint8), group)
-    return gathered

@@ -7,27 +7,44 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from palix.errors import PalixError
-from palix.metrics.base import CorpusMetric, Scores, missing_detail
+from palix.metrics.base import Measure, Scores, missing_detail
 from palix.records import Prediction
 
 
 def intervals(
-    metric: CorpusMetric, predictions: Sequence[Prediction], *, resamples: int = 1000, seed: int = 0
+    metric: Measure, predictions: Sequence[Prediction], *, resamples: int = 1000, seed: int = 0
 ) -> dict[str, tuple[float, float]]:
     """95% percentile intervals from a bootstrap over examples, whatever order these come in."""
+    _, samples = bootstrap(metric, predictions, resamples=resamples, seed=seed)
+    return {name: middle(values) for name, values in samples.items()}
+
+
+def bootstrap(
+    metric: Measure, predictions: Sequence[Prediction], *, resamples: int = 1000, seed: int = 0
+) -> tuple[Scores, dict[str, NDArray[np.float64]]]:
+    """The scores, and each one's value on each resample: NaN where a resample gives none.
+
+    The resamples depend on the ids alone, so those of two models' answers to the same examples are paired.
+    """
     rescore = metric.resampler(sorted(predictions, key=lambda example: example.id))
-    rng = np.random.default_rng(seed)
-    samples = defaultdict(list)
-    for _ in range(min(resamples, metric.max_resamples or resamples)):
+    rng, count = np.random.default_rng(seed), min(resamples, metric.max_resamples or resamples)
+    samples: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.full(count, np.nan))
+    for number in range(count):
         for name, value in rescore(rng.integers(len(predictions), size=len(predictions))).items():
-            samples[name].append(value)
-    bounds = {name: np.percentile(values, [2.5, 97.5]) for name, values in samples.items()}
-    return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+            samples[name][number] = value
+    return rescore(np.arange(len(predictions))), dict(samples)
 
 
-def split_scores(metric: CorpusMetric, predictions: Sequence[Prediction], column: str) -> dict[Any, Scores]:
+def middle(samples: NDArray[np.float64]) -> tuple[float, float]:
+    """The bounds of the middle 95%."""
+    low, high = np.nanpercentile(samples, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def split_scores(metric: Measure, predictions: Sequence[Prediction], column: str) -> dict[Any, Scores]:
     """Scores the examples with each value of `details[column]` as a set of their own."""
     scores = {}
     for value, group in group_by(predictions, column).items():

@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 
-from palix.metrics.base import AdditiveMetric, MeanMetric, Scores, TooFewExamples, references, texts
+from palix.metrics.base import AdditiveMeasure, MeanMeasure, Scores, TooFewExamples, references, texts
 from palix.metrics.ngrams import MAX_ORDER, Corpus, NGrams
 from palix.metrics.ptb import has_unspaced_script, tokenize
 from palix.records import Prediction
 
 
-class CaptionMetric(AdditiveMetric):
+class CaptionMeasure(AdditiveMeasure):
     def describe(self, predictions: Sequence[Prediction]) -> str:
         if any(has_unspaced_script(text) for example in predictions for text in example.references):
             return "PTB tokenizer, with a token per Chinese, Japanese or Thai character (unlike the paper)"
         return "PTB tokenizer"
 
 
-class Cider(CaptionMetric):
+class Cider(CaptionMeasure):
     """CIDEr-D. N-grams are weighed by their rarity in the whole set, and resamples keep those weights."""
 
     name = "cider"
@@ -61,7 +61,7 @@ class Cider(CaptionMetric):
         return np.bincount(ngrams.sentence, overlap, sentences) / np.where(scale > 0, scale, 1)
 
 
-class Bleu(CaptionMetric):
+class Bleu(CaptionMeasure):
     """Corpus BLEU-4 against the closest reference length, with BLEU-1 to 3 as sub-scores."""
 
     name = "bleu"
@@ -97,7 +97,7 @@ class Bleu(CaptionMetric):
         return np.bincount(ngrams.sentence[candidate], matches[candidate], corpus.images).astype(float)
 
 
-class RougeL(CaptionMetric, MeanMetric):
+class RougeL(CaptionMeasure, MeanMeasure):
     """The F-measure of the longest common subsequence, from the best precision and the best recall."""
 
     name = "rouge_l"

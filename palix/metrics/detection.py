@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from palix.errors import PalixError
-from palix.metrics.base import CorpusMetric, Resampler, Scores, TooFewExamples, detail, require_examples
+from palix.metrics.base import Measure, Resampler, Scores, TooFewExamples, detail, require_examples
 from palix.records import Box, Prediction
 
 if TYPE_CHECKING:
@@ -27,10 +29,11 @@ class Cell(NamedTuple):
     ious: slice = _ALL_IOUS
     size: int = _ANY_SIZE
     cap: int = -1
+    """Only a recall can have another than the last."""
     rare_only: bool = False
 
 
-class CocoMap(CorpusMetric):
+class CocoMap(Measure):
     """COCO's twelve box numbers. A score is absent if no reference box is of its size."""
 
     name = "map"
@@ -65,17 +68,43 @@ class CocoMap(CorpusMetric):
 
         def rescore(positions: NDArray[np.int64]) -> Scores:
             repeats = np.bincount(positions, minlength=len(predictions))
-            tables = np.stack([label.table(repeats) for label in matches.values()])
+
+            @cache
+            def table(recall: bool, size: int, cap: int) -> NDArray[np.float64]:
+                """[labels, IoUs], with -1 for a label that has no object."""
+                values = np.full((len(matches), 10), -1.0)
+                for row, ranking in enumerate(label.ranking(size) for label in matches.values()):
+                    if ranking.total(repeats):
+                        values[row] = ranking.recall(repeats, cap) if recall else ranking.precision(repeats)
+                return values
+
             scores = {}
             for name, cell in self.cells.items():
-                values = tables[
-                    rare if cell.rare_only else slice(None), int(cell.recall), cell.ious, cell.size, cell.cap
-                ]
+                labels = rare if cell.rare_only else slice(None)
+                values = table(cell.recall, cell.size, self.caps[cell.cap])[labels, cell.ious]
                 if (values >= 0).any():
                     scores[name] = float(100 * values[values >= 0].mean())
             return scores | {"parse_failures": float(100 * malformed[positions].mean())}
 
         return rescore
+
+    def only(self, name: str) -> CocoMap:
+        narrow = copy.copy(self)
+        narrow.cells = {name: self.cells[name]}
+        return narrow
+
+    def each(self, predictions: Sequence[Prediction]) -> NDArray[np.float64]:
+        """An image has no AP of its own, which ranks boxes across images."""
+        hits, boxes = np.zeros((2, len(predictions)))
+        for ranking in (label.ranking(_ANY_SIZE) for label in self._match(predictions).values()):
+            np.add.at(hits, ranking.image, ranking.hit[0])
+            np.add.at(boxes, ranking.image, ranking.judged[0])
+            boxes[ranking.positions] += ranking.objects
+        return np.where(boxes > 0, 200 * hits / np.maximum(boxes, 1), 100.0)
+
+    @property
+    def each_name(self) -> str:
+        return "F1 at an IoU of 0.5"
 
     def detections(self, example: Prediction) -> Sequence[Box]:
         """The predicted boxes that are judged."""
@@ -106,7 +135,7 @@ class CocoMap(CorpusMetric):
                     scenes[box.label][position].detections.append(box)
                     scenes[box.label][position].exhaustive = box.label not in incomplete
         matches = {
-            label: LabelMatches(images, self.caps)
+            label: LabelMatches(images, self.caps[-1])
             for label, images in scenes.items()
             if any(not box.crowd for scene in images.values() for box in scene.truths)
         }

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from palix.errors import PalixError
-from palix.metrics.base import MeanMetric, Scores, detail, references
+from palix.metrics.base import MeanMeasure, Scores, detail, references
 from palix.records import Prediction
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -21,7 +21,7 @@ _RANGE_HYPHEN = re.compile(r"(?<=\d)-")
 _NUMBER = re.compile(r"[-+]?\d+(?:,\d{3})*\.?\d*(?:[eE][-+]?\d+)?")
 
 
-class HarmonicAccuracy(MeanMetric):
+class HarmonicAccuracy(MeanMeasure):
     """The harmonic mean of the accuracies on those of its splits that have examples."""
 
     splits: tuple[str, ...]

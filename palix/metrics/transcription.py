@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
 from palix.errors import PalixError
-from palix.metrics.base import AdditiveMetric, Scores, texts
+from palix.metrics.base import AdditiveMeasure, Scores, texts
 from palix.records import Prediction
 
 
-class ErrorRate(AdditiveMetric):
+class ErrorRate(AdditiveMeasure):
     """All the edits over all the references' length, so a long page counts for more than a short one."""
 
     higher_is_better = False

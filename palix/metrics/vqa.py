@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from palix.metrics.answers import DIGITS
-from palix.metrics.base import MeanMetric, detail, references
+from palix.metrics.base import MeanMeasure, detail, references
 from palix.records import Prediction
 
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
@@ -37,7 +37,7 @@ _SPELLINGS = {
 }
 
 
-class VqaAccuracy(MeanMetric):
+class VqaAccuracy(MeanMeasure):
     """The official VQA accuracy. Where all the people agree, it compares the raw text, case included.
 
     LXMERT's files list each answer's credit in place of the people's answers: `details["answer_scores"]`.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from palix.metrics import lexicon
-from palix.metrics.base import MeanMetric, detail, references
+from palix.metrics.base import MeanMeasure, detail, references
 from palix.records import Prediction
 
 _EXACT_TYPES = ("DB", "DC")
@@ -26,7 +26,7 @@ STOP_WORDS = frozenset(_STOP_LIST.split())
 """NExT-QA's own list, which spares words that can be an answer, such as `no` and `down`."""
 
 
-class Wups(MeanMetric):
+class Wups(MeanMeasure):
     """WUPS at threshold 0, against the best reference. `details["type"]` is NExT-QA's question type."""
 
     name = "wups"
