@@ -22,11 +22,20 @@ from palix.training.trainer import launched_layout
 
 def fit(name: str, overrides: Sequence[str] = ()) -> Path:
     """Returns the run's folder."""
-    composed = recipe.compose(name, overrides)
+    return train(recipe.compose(name, overrides), Path(name).stem)
+
+
+def trainable(composed: recipe.Values) -> Experiment:
     experiment = Experiment.of(recipe.resolve(composed))
     if not experiment.steps and "max_time" not in experiment.trainer:
         raise PalixError("Nothing would end this run. Set trainer.max_steps or trainer.max_time.")
-    folder = RunFolder.choose(experiment.run_dir, Path(name).stem, recipe.dump(composed))
+    return experiment
+
+
+def train(composed: recipe.Values, name: str, *, alone: bool = True) -> Path:
+    """A run that is not `alone`, but one of a series, ends with its scores and no advice."""
+    experiment = trainable(composed)
+    folder = RunFolder.choose(experiment.run_dir, name, recipe.dump(composed))
     first = is_first_process()
     if folder.finished:
         if first:
@@ -63,8 +72,9 @@ def fit(name: str, overrides: Sequence[str] = ()) -> Path:
             report.unreached_resolutions(mixture, trainer.global_step)
             report.audit(mixture.audit, folder.path)
             report.scores(trainer)
-            report.samples(trainer)
             folder.mark(finished=True)
+        if first and alone:
+            report.samples(trainer)
             say(f"Saved in {folder.path}. Next, try:\n  {_next_command(experiment, folder.path)}")
     return folder.path
 

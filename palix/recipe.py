@@ -19,6 +19,12 @@ from palix.model.config import ModelConfig
 SHIPPED = Path(next(iter(palix.recipes.__path__)))
 MAX_BYTES, MAX_VALUES = 1_000_000, 100_000
 ENVIRONMENT = re.compile(r"(?<!\\)\$\{oc\.env:[^{}]*\}")
+INCIDENTAL = re.compile(
+    r"run_dir|shard_size|activation_checkpointing|checkpoint"
+    r"|data\.(workers|micro_batch_tokens|cache_gigabytes|max_bad_share)"
+    r"|trainer\.(accelerator|devices|num_nodes|strategy|log|enable_|profiler|num_sanity)"
+)
+"""How the keys begin that can change neither what is learned nor how it is scored."""
 Values = dict[str, Any]
 
 
@@ -79,8 +85,7 @@ def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
     """The recipe with its `${...}` references still in place."""
     path, defaults = find(name), _read(SHIPPED / "defaults.yaml", (), {})
     values = _read(path, (), defaults)
-    own_modules = [Path.cwd()] if path.is_relative_to(SHIPPED.resolve()) else [Path.cwd(), path.parent]
-    sys.path += [str(folder) for folder in own_modules if str(folder) not in sys.path]
+    allow_own_modules(path)
     if "_target_" in values:  # One task, such as a benchmark: fine-tune on it and evaluate on it.
         roles = ("train", "eval") if _has_splits(values.get("source")) else ("train",)
         tasks = {role: {path.stem: {"extends": str(path)}} for role in roles}
@@ -106,6 +111,12 @@ def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
         _check_drops(node, {leaf: value}, parents)
         node[leaf] = _lay(node.get(leaf), value, key.split("."), Path(), ())
     return values
+
+
+def allow_own_modules(path: Path) -> None:
+    """Lets a `_target_` name a module in the current folder, or beside this recipe."""
+    folders = [Path.cwd()] if path.is_relative_to(SHIPPED.resolve()) else [Path.cwd(), path.parent]
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
 
 
 def resolve(values: Values) -> Values:
@@ -152,6 +163,17 @@ def flatten(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from flatten(value, f"{prefix}.{key}" if prefix else str(key))
     else:
         yield prefix, values
+
+
+def changes(old: Values, new: Values) -> dict[str, tuple[Any, Any]]:
+    """The keys that differ, each with both its values."""
+    before, after = dict(flatten(old)), dict(flatten(new))
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def spell_changes(changed: dict[str, tuple[Any, Any]]) -> str:
+    return "; ".join(f"{key}: {old!r} there, {new!r} here" for key, (old, new) in changed.items())
 
 
 def _nodes(node: Any) -> Iterator[bool]:

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from palix import recipe
 from palix.errors import PalixError
+from palix.files import write_whole
 from palix.training.checkpoint import Checkpoint, DamagedCheckpoint, checkpoints_in, step_of
 
 log = logging.getLogger(__name__)
@@ -22,12 +23,18 @@ LOCK_SECONDS = 8
 """A killed run's data workers hold its lock, and take a few seconds to notice."""
 LENGTHS = ("trainer.max_steps", "trainer.max_time")
 MAY_CHANGE = re.compile(
-    r"run_dir|shard_size|activation_checkpointing|checkpoint|callbacks"
-    r"|data\.(eval|workers|micro_batch_tokens|cache_gigabytes|max_bad_share)"
-    r"|trainer\.(accelerator|devices|num_nodes|strategy|log|enable_|profiler)"
-    r"|trainer\.(val_check|check_val|limit_val|num_sanity)"
+    rf"{recipe.INCIDENTAL.pattern}|callbacks|data\.eval|trainer\.(val_check|check_val|limit_val)"
 )
 """How the keys begin that cannot change what is learned."""
+
+
+def is_unused(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and all(f.name.startswith(".") for f in path.iterdir()))
+
+
+def numbered_folders(name: str) -> Iterator[Path]:
+    """runs/NAME, runs/NAME-2..."""
+    return (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
 
 
 class RunFolder:
@@ -43,14 +50,12 @@ class RunFolder:
             if objection := folder.objection():
                 raise PalixError(objection)
             return folder
-        folders = (cls(Path("runs", name if n == 1 else f"{name}-{n}"), text) for n in count(1))
+        folders = (cls(path, text) for path in numbered_folders(name))
         return next(f for f in folders if f.is_new or not (f.objection() or f.new_lengths() or f.finished))
 
     @property
     def is_new(self) -> bool:
-        return not self.path.exists() or (
-            self.path.is_dir() and all(f.name.startswith(".") for f in self.path.iterdir())
-        )
+        return is_unused(self.path)
 
     @property
     def finished(self) -> bool:
@@ -83,7 +88,7 @@ class RunFolder:
         reached = max(map(step_of, checkpoints_in(self.path / "checkpoints")), default=0)
         # A run that failed before it logged a step has nothing to lose.
         if changes and (reached or (self.path / "metrics.csv").exists()):
-            listing = "; ".join(f"{key}: {old!r} there, {new!r} here" for key, (old, new) in changes.items())
+            listing = recipe.spell_changes(changes)
             return f"{self.path} holds a run of another recipe ({listing}). Choose a new run_dir."
         steps = self._changes().get("trainer.max_steps", (None, None))[1]
         if steps and 0 < steps < reached:
@@ -133,14 +138,11 @@ class RunFolder:
 
     def _changes(self) -> dict[str, tuple]:
         saved = (self.path / "recipe.yaml").read_text(encoding="utf-8")
-        old, new = (dict(recipe.flatten(recipe.parse(text))) for text in (saved, self.text))
-        return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+        return recipe.changes(recipe.parse(saved), recipe.parse(self.text))
 
     def _status(self) -> dict:
         path = self.path / "run.json"
         return json.loads(path.read_bytes()) if path.is_file() else {}
 
     def _write(self, name: str, text: str) -> None:
-        draft = self.path / f".{name}"
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(self.path / name)
+        write_whole(self.path / name, text)

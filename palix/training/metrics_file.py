@@ -9,6 +9,8 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
+from palix.console import cell
+
 
 class MetricsFile(Logger):
     """Rows past `resumed_at` are dropped, since those steps are about to run again."""
@@ -25,7 +27,10 @@ class MetricsFile(Logger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         same_step = self.last.get("step") == step
-        row = {"step": step, **(self.last if same_step else {}), **metrics}
+        named = {
+            cell(name): value for name, value in metrics.items()
+        }  # A subgroup's name is the user's text.
+        row = {"step": step, **(self.last if same_step else {}), **named}
         if set(row) - set(self.columns):
             self._rewrite(row)
         else:
