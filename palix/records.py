@@ -43,7 +43,8 @@ class Box:
 class Clip:
     """Evenly spaced frames of a video file, between two times in seconds."""
 
-    path: Path
+    path: Path | bytes
+    """Or the file itself, if it comes from a URL, a shard or a table."""
     frames: int
     start: float | None = None
     end: float | None = None

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from palix.data.files import Contents, Stored, fetched
 from palix.errors import BadRow
 from palix.records import Corners
 
@@ -19,6 +20,8 @@ IMAGE_SUFFIXES = frozenset(
     | {".tif", ".tiff", ".webp"}
 )
 MAX_PIXELS = 170_000_000
+
+Still = Path | bytes | Image.Image | Stored
 
 _UPRIGHTING = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -32,7 +35,7 @@ _UPRIGHTING = {
 _SIDEWAYS = (5, 6, 7, 8)
 
 
-def open_image(picture: Path | bytes | Image.Image, *, at_least: int | None = None) -> Image.Image:
+def open_image(picture: Still, *, at_least: int | None = None) -> Image.Image:
     """Decodes a picture (the first frame, if it has several) into a new, upright RGB image.
 
     With `at_least`, a JPEG file may decode at 1/2, 1/4 or 1/8 scale, which is several times faster,
@@ -47,13 +50,13 @@ def open_image(picture: Path | bytes | Image.Image, *, at_least: int | None = No
     return rgb if turn is None else rgb.transpose(turn)
 
 
-def image_size(picture: Path | bytes | Image.Image) -> tuple[int, int]:
+def image_size(picture: Still) -> tuple[int, int]:
     """The width and height of the upright image, from its header alone."""
     with _opened(picture) as image:
         return (image.height, image.width) if _orientation_to_apply(image) in _SIDEWAYS else image.size
 
 
-def upright_corners(picture: Path | bytes | Image.Image, boxes: list[Corners]) -> list[Corners]:
+def upright_corners(picture: Still, boxes: list[Corners]) -> list[Corners]:
     """Moves boxes drawn on the pixels as stored, with EXIF ignored, onto the upright image."""
     with _opened(picture) as image:
         orientation = _orientation(image)
@@ -68,9 +71,10 @@ def upright_corners(picture: Path | bytes | Image.Image, boxes: list[Corners]) -
 
 
 @contextmanager
-def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
+def _opened(picture: Still) -> Iterator[Image.Image]:
     """Reads the header. Whatever fails, here or in the caller's decoding, becomes a BadRow."""
-    name = "An image held in memory" if isinstance(picture, bytes | Image.Image) else str(picture)
+    picture = fetched(picture)
+    name = str(picture) if isinstance(picture, Path | Contents | str) else "An image held in memory"
     too_large = f"{name} has over {MAX_PIXELS:,} pixels. Scale it down."
     try:
         if isinstance(picture, Image.Image):

@@ -7,11 +7,15 @@ import numpy as np
 import xxhash
 from PIL import Image, ImageDraw, ImageFont
 
-from palix.data.images import open_image
+from palix.data.files import Stored, fetched, suffix_of
+from palix.data.images import Still, open_image
 from palix.data.rows import Row
 from palix.data.video import VIDEO_SUFFIXES, read_frames
 from palix.errors import BadRow
 from palix.records import Clip, Picture
+
+MAX_PICTURES = 1024
+"""Images or frames, in one row."""
 
 
 def pictures_of(row: Row, frames: int, reader: Literal["pyav", "decord"]) -> list[Picture]:
@@ -31,16 +35,19 @@ def one_image(row: Row, purpose: str) -> Path | bytes | Image.Image:
 def unmarked_pictures(row: Row, frames: int, reader: Literal["pyav", "decord"]) -> list[Picture]:
     column = "video" if row.get("video") is not None else "image"
     value = row.get(column)
-    if isinstance(value, Path) and (column == "video" or value.suffix.lower() in VIDEO_SUFFIXES):
-        return [Clip(value, frames, row.number("start"), row.number("end"), reader)]
+    named_as_video = isinstance(value, Path | Stored) and suffix_of(value) in VIDEO_SUFFIXES
+    if named_as_video or (column == "video" and isinstance(value, Path | Stored | bytes)):
+        return [Clip(fetched(value), frames, row.number("start"), row.number("end"), reader)]
     pictures: list[Any] = value if isinstance(value, list) else [value]
-    if not pictures or not all(isinstance(picture, Path | bytes | Image.Image) for picture in pictures):
+    if not pictures or not all(isinstance(picture, Still) for picture in pictures):
         raise BadRow(
             f"its {column} is {str(value)[:80]}, not a file's name" if value else f"its {column} is empty"
         )
     if column == "video":
-        return [pictures[(2 * part + 1) * len(pictures) // (2 * frames)] for part in range(frames)]
-    return pictures
+        pictures = [pictures[(2 * part + 1) * len(pictures) // (2 * frames)] for part in range(frames)]
+    if len(pictures) > MAX_PICTURES:
+        raise BadRow(f"it has {len(pictures):,} images, and a row can have {MAX_PICTURES:,}")
+    return [*map(fetched, pictures)]
 
 
 def marked(picture: Picture, row: Row) -> Picture:
@@ -83,6 +90,9 @@ def digest(picture: Picture) -> str:
     if isinstance(picture, bytes):
         return xxhash.xxh3_128_hexdigest(picture)
     path = picture.path if isinstance(picture, Clip) else picture
+    if isinstance(path, bytes):
+        assert isinstance(picture, Clip)
+        return digest(repr((digest(path), picture.start, picture.end)).encode())
     try:
         if isinstance(picture, Path):
             return xxhash.xxh3_128_hexdigest(path.read_bytes())

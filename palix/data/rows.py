@@ -8,12 +8,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from palix.data.sources import Csv, Source
+from palix.data.files import URL, Stored, file_named, is_remote
+from palix.data.order import keyed
+from palix.data.sources.base import Source, fold
+from palix.data.sources.views import FromFolder
 from palix.errors import BadRow, PalixError
 from palix.records import Box
 
@@ -21,10 +25,9 @@ MEDIA = ("image", "video")
 VIEW = ("lang", "start", "end", "highlight")
 """Rows about one file are still about different things if they differ in one of these."""
 LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]', re.DOTALL)
-
-
-def fold(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+MAX_TEXT_CHARACTERS = 1_000_000
+MAX_FILES_LISTED = 1_000_000
+"""Of a corpus that is otherwise never listed."""
 
 
 class Row(Mapping[str, Any]):
@@ -32,12 +35,15 @@ class Row(Mapping[str, Any]):
 
     def __init__(self, rows: Rows, index: int, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
         self._rows, self.index, self._stored, self._changes = rows, index, stored, changes
+        self._media: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name in self._changes:
             return self._changes[name]
         value = self._stored.get(self._rows.names[fold(name)])
-        return self._resolve(value) if name in MEDIA else value
+        if name in MEDIA and name not in self._media:  # Kept, so that a remote file is fetched once.
+            self._media[name] = self._resolve(value)
+        return self._media.get(name, value)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._rows.names)
@@ -66,8 +72,8 @@ class Row(Mapping[str, Any]):
         `required` refuses a blank value. A source with no such column, as a test split, gives none.
         """
         value = self.get(name)
-        if isinstance(value, str) and isinstance(self._rows.source, Csv) and LIST_OF_TEXTS.fullmatch(value):
-            with suppress(ValueError):
+        if isinstance(value, str) and self._rows.source.only_text and LIST_OF_TEXTS.fullmatch(value):
+            with suppress(ValueError, RecursionError):
                 value = json.loads(value)
         values = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, Mapping | list) for item in values):
@@ -78,6 +84,8 @@ class Row(Mapping[str, Any]):
         texts = [text.strip() for text in spelled if text.strip()]
         if required and not texts and name in self:
             raise BadRow(f"its {name} is empty")
+        if any(len(text) > MAX_TEXT_CHARACTERS for text in texts):
+            raise BadRow(f"its {name} has over {MAX_TEXT_CHARACTERS:,} characters. Divide it among rows")
         return texts
 
     def structure(self, name: str) -> Any:
@@ -117,7 +125,8 @@ class Row(Mapping[str, Any]):
     def _resolve(self, value: Any) -> Any:
         match value:
             case str() if value.strip():
-                return self._rows.source.root / value.strip().replace("\\", "/")
+                root = value.folder if isinstance(value, FromFolder) else self._rows.source.root
+                return file_named(value.strip(), root)
             case str():
                 return None
             case list() | tuple():
@@ -125,6 +134,13 @@ class Row(Mapping[str, Any]):
             case {"bytes": stored, "path": path}:  # How `datasets` stores an image.
                 return stored or self._resolve(path)
         return value
+
+
+def _file_name(value: object) -> str:
+    name = str(value).strip().replace("\\", "/")
+    if isinstance(value, FromFolder) and not (URL.match(name) or name.startswith("/")):
+        return f"{value.folder.absolute()}/{name}"
+    return name
 
 
 def _box(item: Mapping[str, Any]) -> Box:
@@ -153,10 +169,13 @@ class Rows(Sequence[Row]):
                     f"columns.{name}: {source} has no column {theirs!r}. It has: {self.listing}."
                 )
             self.names[fold(name)] = stored[fold(theirs)]
+        if "file_name" in stored and not self.has("image"):  # As in the metadata of an image folder.
+            self.names["image"] = stored["file_name"]
         if not len(source):
             raise PalixError(f"{source} has no rows.")
         self._gathered = [name for name in self.names if gather and re.fullmatch(gather, name)]
-        self._groups = self._group([*VIEW, *apart]) if self._gathered else None
+        self._distinct = source.distinct and "id" not in columns
+        self._groups = self._group([*VIEW, *apart]) if self._gathered and not self._distinct else None
 
     @property
     def listing(self) -> str:
@@ -197,13 +216,25 @@ class Rows(Sequence[Row]):
 
     def id(self, index: int) -> str:
         """The row's own id or its file's name, with its number added where those repeat."""
+        if self._distinct:
+            return self.source.id_of(index)
         return str(index if self._ids is None else self._ids[index])
 
     def files(self, limit: int) -> set[str]:
-        """The files that the first rows name, as absolute paths."""
-        root = self.source.root.resolve()
+        """The files that the first rows name, as absolute paths or URLs."""
+        if self._distinct:
+            rows = islice(self.readable(), min(limit, MAX_FILES_LISTED))
+            return {str(file) for row in rows for file in map(row.get, MEDIA) if file}
+        root = self.source.root if is_remote(self.source.root) else self.source.root.resolve()
         names = self._firsts(files)[:limit] if (files := self._files()) else ()
-        return {os.path.normpath(f"{root / name}".replace("\\", "/")) for name in set(names) if name}
+        return {
+            name if URL.match(name) else os.path.normpath(f"{root / name}") for name in set(names) if name
+        }
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Changes when rows are added, removed, reordered or edited, as far as the source can tell."""
+        return keyed(len(self), self.source.fingerprint())
 
     @cached_property
     def _ids(self) -> np.ndarray | None:
@@ -224,10 +255,10 @@ class Rows(Sequence[Row]):
         for index in range(len(self.source)) if media else ():
             with suppress(BadRow):
                 if found := next(filter(None, map(self.source[index].get, media)), None):
-                    if not isinstance(found, str | Path):
+                    if not isinstance(found, str | Path | Stored):
                         return None
                     values = zip(*map(self.source.column, media), strict=True)
-                    return [str(next(filter(None, files), "")) for files in values]
+                    return [_file_name(next(filter(None, files), "")) for files in values]
         return None
 
     def _stored_column(self, name: str) -> Sequence[Any]:

@@ -15,7 +15,7 @@ from palix.data.augment import Augment
 from palix.data.mixture import Mixture
 from palix.data.options import Options
 from palix.data.order import generator
-from palix.data.pictures import pictures_of
+from palix.data.pictures import MAX_PICTURES, pictures_of
 from palix.data.rows import Row, Rows
 from palix.data.shots import Episodes, Shots
 from palix.data.sources import open_source
@@ -27,7 +27,7 @@ from palix.tokenizer import Decoded, Tokenizer
 
 CONTENT = frozenset(
     {"id", "image", "video", "text", "caption", "translations", "question", "answer", "choices"}
-    | {"label", "labels", "boxes", "words", "ocr", "tree", "highlight", "overlays"}
+    | {"label", "labels", "boxes", "words", "ocr", "tree", "highlight", "overlays", "earlier_turns"}
 )
 """Columns that objectives read. An evaluation copies all others into each prediction's details."""
 
@@ -47,7 +47,7 @@ class Task(Options):
     """Which of the trained model's uses takes its prompt from this task: caption, answer, detect..."""
 
     source: Any = field(kw_only=False)
-    """A path, a Source or a list of rows; or several of these, each under the name of its split."""
+    """A path, glob, URL, data set's name, Source or list of rows; or several, each under its split's name."""
     split: str | None = None
     """Which split to use. Among several sources, the default is `train` or `eval`, by the task's role."""
     data_dir: str | None = None
@@ -85,6 +85,8 @@ class Task(Options):
         super().__post_init__()
         if self.weight < 0 or self.frames < 1 or (self.limit is not None and self.limit < 1):
             raise ValueError("weight is 0 or more, and frames and limit are 1 or more")
+        if self.frames > MAX_PICTURES:
+            raise ValueError(f"frames is {MAX_PICTURES:,} at most")
         if self.max_epochs is not None and self.max_epochs <= 0:
             raise ValueError("max_epochs is more than 0")
         if (self.evaluation == "detect") != (self.use == "detect") and self.evaluation != "loss":
@@ -139,7 +141,7 @@ class Task(Options):
     def take_role(self, *, training: bool) -> None:
         """Chooses the split. All that was worked out from another split's rows is forgotten."""
         split = self.split or ("train" if training else "eval")
-        if split != self._split and isinstance(self.source, Mapping):
+        if split != self._split:
             for name in list(vars(self)):
                 if isinstance(getattr(type(self), name, None), cached_property):
                     delattr(self, name)
@@ -173,7 +175,8 @@ class Task(Options):
     @cached_property
     def rows(self) -> Rows:
         if not isinstance(self.source, Mapping):
-            return self.open(self.source, self.split)
+            source = open_source(self.source)
+            return self.open(source if self.split else source.for_role(self._split), self.split)
         if self._split not in self.source:
             raise PalixError(
                 f"Its source has no split {self._split!r}, only: {', '.join(self.source)}. "
@@ -236,9 +239,22 @@ class Task(Options):
         return example
 
     def complete(self, example: Example, row: Row) -> Example:
-        """Adds what every objective's examples get alike: an id, and with `with_ocr` the row's words."""
+        """Adds what every objective's examples get alike: an id, a conversation so far, the row's words."""
         prompt = [example.prompt, "OCR:", *map(Spare, words_of(row))] if self.with_ocr else example.prompt
+        if "question" in self.needs and row.get("earlier_turns"):
+            prompt = [*self._earlier_turns(row), prompt]
         return replace(example, prompt=prompt, id=example.id or row.id)
+
+    def _earlier_turns(self, row: Row) -> list[Spare]:
+        """In a prompt that is too long, the oldest go first."""
+        try:
+            turns = [(str(question), str(answer)) for question, answer in row.structure("earlier_turns")]
+        except (TypeError, ValueError):
+            raise BadRow("its earlier_turns are not a list of [question, answer]") from None
+        return [
+            Spare([self.ask(row, question=question), answer], worth=number - len(turns))
+            for number, (question, answer) in enumerate(turns)
+        ]
 
     def _details(self, row: Row) -> dict[str, Any]:
         details = {name: row[name] for name in row if name not in CONTENT}

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import io
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from palix.data.files import Contents
 from palix.errors import BadRow, PalixError
 from palix.records import Clip
 
@@ -51,6 +53,8 @@ def read_frames(clip: Clip) -> list[Image.Image]:
     """
     import av
 
+    if type(clip.path) is bytes:  # So that messages give a name, and not the bytes.
+        clip = replace(clip, path=Contents(clip.path, "A video held in memory"))
     if clip.frames < 1 or clip.reader not in ("pyav", "decord"):
         raise PalixError(
             f"Cannot read {clip.frames} frames with {clip.reader!r}. Ask for 1 or more, with pyav or decord."
@@ -65,7 +69,7 @@ def read_frames(clip: Clip) -> list[Image.Image]:
         images = [Image.fromarray(pixels) for pixels in decoded]
     except FileNotFoundError as error:
         raise BadRow(
-            f"{clip.path} does not exist. Check the path, and the folder it is relative to."
+            f"{clip.path!s} does not exist. Check the path, and the folder it is relative to."
         ) from error
     except (av.FFmpegError, OSError) as error:
         raise _damaged(clip, str(error.strerror)) from error
@@ -75,14 +79,15 @@ def read_frames(clip: Clip) -> list[Image.Image]:
 
 
 def _damaged(clip: Clip, fault: str) -> BadRow:
-    return BadRow(f"{clip.path} cannot be decoded as video ({fault}). Replace it with a whole copy.")
+    return BadRow(f"{clip.path!s} cannot be decoded as video ({fault}). Replace it with a whole copy.")
 
 
 def _open(clip: Clip) -> InputContainer:
     import av
 
     # A playlist can pose as a video and name addresses to fetch.
-    return av.open(str(clip.path.absolute()), options={"protocol_whitelist": "file"})
+    file = io.BytesIO(clip.path) if isinstance(clip.path, bytes) else str(clip.path.absolute())
+    return av.open(file, "r", options={"protocol_whitelist": "file"})
 
 
 def _read_timeline(container: InputContainer, clip: Clip) -> _Timeline:
@@ -90,7 +95,7 @@ def _read_timeline(container: InputContainer, clip: Clip) -> _Timeline:
         raise _damaged(clip, "it has no picture track in a known format")
     stream = container.streams.video[0]
     if stream.codec_context.width * stream.codec_context.height > MAX_FRAME_PIXELS:
-        raise BadRow(f"{clip.path} has frames of over {MAX_FRAME_PIXELS:,} pixels. Scale it down.")
+        raise BadRow(f"{clip.path!s} has frames of over {MAX_FRAME_PIXELS:,} pixels. Scale it down.")
 
     stamps, keyframe_stamps = [], []
     last_packet_ends = 0.0
@@ -107,7 +112,7 @@ def _read_timeline(container: InputContainer, clip: Clip) -> _Timeline:
         if not packet.is_discard:  # A trimmed MP4 keeps hidden frames that the first shown one needs.
             stamps.append(stamp)
         if len(stamps) > MAX_FRAMES_IN_FILE:
-            raise BadRow(f"{clip.path} has over {MAX_FRAMES_IN_FILE:,} frames. Cut it into shorter files.")
+            raise BadRow(f"{clip.path!s} has over {MAX_FRAMES_IN_FILE:,} frames. Cut it into shorter files.")
     if not stamps:
         raise _damaged(clip, "it has no frames")
 
@@ -133,8 +138,8 @@ def _choose_frames(timeline: _Timeline, clip: Clip) -> list[int]:
     end = timeline.duration if clip.end is None else clip.end
     if not (start <= end and start < timeline.duration and end >= 0):
         raise BadRow(
-            f"{clip.path} lasts {timeline.duration:.2f} s, so it has no clip from {start:g} s to {end:g} s. "
-            "Correct `start` and `end`."
+            f"{clip.path!s} lasts {timeline.duration:.2f} s, so it has no clip from {start:g} s to "
+            f"{end:g} s. Correct `start` and `end`."
         )
     first = bisect_left(timeline.seconds, start - _ROUNDING_SECONDS)
     count = bisect_left(timeline.seconds, end - _ROUNDING_SECONDS) - first
@@ -193,7 +198,9 @@ def _with_decord(clip: Clip, wanted: list[int]) -> list[np.ndarray] | None:
         ) from error
     try:
         # Opened per call, since a reader inherited through a fork hangs.
-        video = decord.VideoReader(str(clip.path), num_threads=1)
+        video = decord.VideoReader(
+            io.BytesIO(clip.path) if isinstance(clip.path, bytes) else str(clip.path), num_threads=1
+        )
         # Only next() is exact: decord's indexing and skip_frames seek, and land wrongly in an open GOP.
         in_order = (video.next() for _ in range(len(video)))
         frames = [frame.asnumpy() for frame in _count_to_each(in_order, wanted)]

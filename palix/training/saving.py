@@ -1,5 +1,6 @@
 """When checkpoints are written, and how a run carries on from one."""
 
+import logging
 import signal
 import time
 from dataclasses import asdict, dataclass
@@ -28,6 +29,10 @@ from palix.training.trainer import callbacks_of, start_at, validate_now
 
 OPTIMIZER = "optimizer/"
 AUDIT = "palix.audit"
+ROWS = "palix.rows.1"
+"""Each training task's number of rows and their fingerprint. The 1 counts ways of making fingerprints."""
+
+log = logging.getLogger(__name__)
 
 
 class Interrupted(SystemExit):
@@ -74,7 +79,30 @@ def save(
 
 def _callback_states(trainer: L.Trainer) -> dict[str, Any]:
     states = {callback.state_key: callback.state_dict() for callback in callbacks_of(trainer, L.Callback)}
-    return states | {AUDIT: Mixture.of(trainer).audit.state_dict()}
+    mixture = Mixture.of(trainer)
+    return states | {AUDIT: mixture.audit.state_dict(), ROWS: _rows_of(mixture)}
+
+
+def _rows_of(mixture: Mixture) -> dict[str, tuple[int, str]]:
+    tasks = {name: task for name, task in mixture.train.items() if task.weight}
+    return {name: (task.size, f"{task.rows.fingerprint:x}") for name, task in tasks.items()}
+
+
+def _report_changed_rows(mixture: Mixture, saved: dict[str, tuple[int, str]], step: int) -> None:
+    """The run goes on, since correcting or adding rows is often the reason that it was stopped."""
+    for name, (size, fingerprint) in _rows_of(mixture).items():
+        size_then, fingerprint_then = saved.get(name, (size, fingerprint))
+        if size != size_then:
+            change = f"had {size_then:,} rows and now has {size:,}, which changes their order"
+        elif fingerprint != fingerprint_then:
+            change = "has as many rows, but they were edited or reordered"
+        else:
+            continue
+        log.warning(
+            f"data.train.{name}: its rows have changed since step {step:,} was saved. "
+            f"{mixture.train[name].rows.source} {change}. The run goes on with the new rows, so it will "
+            "differ from one that was never stopped. If that is not meant, stop it and restore the data."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +218,8 @@ class Resume(L.Callback):
         cast(PaLIXModule, module).last_checkpoint = self.checkpoint.folder
         states = self.checkpoint.callback_states()
         Mixture.of(trainer).audit.load_state_dict(states[AUDIT])
+        if trainer.is_global_zero:
+            _report_changed_rows(Mixture.of(trainer), states.get(ROWS, {}), self.checkpoint.step)
         for callback in callbacks_of(trainer, L.Callback):
             if states.get(callback.state_key):
                 callback.load_state_dict(states[callback.state_key])

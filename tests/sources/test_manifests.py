@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from palix.data.images import image_size
 from palix.data.sources import Csv, Holdout, JsonLines, Parquet, open_source, packed
 from palix.errors import PalixError
 
@@ -113,6 +114,8 @@ def test_a_table_saved_as_txt_is_read_as_a_table(write):
         ("a.jsonl", '{"a": 1}\n\n{"a": }\n', "line 3, column 7"),
         ("a.jsonl", '{"a": 1}\n[1]\n', "line 2: found"),
         ("a.jsonl", "[" * 100_000, "nested too deeply"),
+        ("a.jsonl", '{"a": 1}\n{"a":' + "[" * 201 + "]" * 201 + "}", "line 2: .*over 200 levels"),
+        ("a.csv", "a,b\n1,2\n" + "x" * 10_000_001 + ",3", "line 3: a value has over 10,000,000"),
         ("a.jsonl", [{str(number): 0} for number in range(1001)], "over 1000 columns"),
         ("a.json", {"train": ROWS, "test": ROWS}, "Records"),
         ("a.parquet", b"not parquet", "cannot be read as Parquet"),
@@ -160,13 +163,13 @@ def test_a_hugging_face_dataset_gives_class_names_and_images(tmp_path):
     features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=["cat", "dog"]))
     dataset = datasets.Dataset.from_dict({"image": [Image.new("RGB", (3, 2))], "label": [1]}, features)
     source = open_source(dataset)
-    assert (source[0]["image"].size, source.column("label"), source.labels) == (
+    assert (image_size(source[0]["image"]), source.column("label"), source.labels) == (
         (3, 2),
         ["dog"],
         ["cat", "dog"],
     )
     dataset.to_parquet(tmp_path / "pets.parquet")
-    assert open_source(tmp_path / "pets.parquet")[0]["image"].startswith(b"\x89PNG")
+    assert list(open_source(tmp_path / "pets.parquet")) == list(source)
 
 
 def test_importing_the_readers_loads_no_heavy_library():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,11 @@ from typing import Any
 from palix.errors import PalixError
 
 Row = Mapping[str, Any]
+
+
+def fold(name: str) -> str:
+    """Equal for column names that differ only in case or spacing."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
 class Source(ABC):
@@ -21,6 +27,10 @@ class Source(ABC):
     """The keys of every row. A row with no value for one holds None."""
     labels: Sequence[str] = ()
     """Every class name, where the format has a fixed set."""
+    only_text: bool = False
+    """Whether the format has no lists, so that a value which spells one is meant as one."""
+    distinct: bool = False
+    """Whether each row surely has its own `id` and its own files, which spares listing them to find out."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -42,6 +52,18 @@ class Source(ABC):
             f"{self} has no splits, so `split: {split}` means nothing. Give `source` a file for each, "
             "as in {train: a.csv, eval: b.csv}, or use palix.data.sources.Holdout."
         )
+
+    def for_role(self, role: str) -> Source:
+        """What a task reads that names no split. Its role is train or eval."""
+        return self
+
+    def id_of(self, index: int) -> str:
+        """Asked only of a source that is `distinct`."""
+        return str(self[index]["id"])
+
+    def fingerprint(self) -> int | None:
+        """A number that changes with the rows, though not with the files that they name. None if unknown."""
+        return None
 
     def where(self, index: int) -> str:
         """Tells a person where to find a row."""

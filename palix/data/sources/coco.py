@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from palix.data.files import locate
 from palix.data.sources.base import Row
 from palix.data.sources.detection import BoxesOn, DetectionSource
 from palix.data.sources.native import NativeSource, expecting
@@ -23,7 +24,7 @@ class CocoCaptions(NativeSource):
     """
 
     def __init__(self, path: str | Path, *, images: str | Path | None = None) -> None:
-        self.path = Path(path).expanduser()
+        self.path = locate(path)
         super().__init__(self.path.parent)
         self.images = images
 
@@ -49,7 +50,7 @@ class CocoInstances(DetectionSource):
     def __init__(
         self, path: str | Path, *, images: str | Path | None = None, boxes_on: BoxesOn = "upright"
     ) -> None:
-        self.path = Path(path).expanduser()
+        self.path = locate(path)
         super().__init__(self.path.parent, boxes_on)
         self.images = images
         self._category_ids: dict[str, Any] = {}
@@ -118,7 +119,7 @@ class Lvis(CocoInstances):
 
     def _image_rows(self, document: Row, names: Mapping[str, str]) -> Iterator[Row]:
         beside = self.root.parent if self.root.name == "annotations" else self.root
-        folder = Path(self.images or beside).expanduser().absolute()
+        folder = locate(self.images or beside).absolute()
         rare = {str(each["id"]) for each in document["categories"] if each["frequency"] == "r"}
         rare_present = defaultdict(set)
         for annotation in document.get("annotations", ()):
@@ -157,7 +158,7 @@ def _annotations_by_image(path: Path, document: Row) -> dict[str, list[Row]]:
 def _image_folder(path: Path, document: Row, given: str | Path | None) -> Path:
     """Where COCO itself, and the labelling tools that export its format, put the images."""
     if given is not None:
-        return Path(given).expanduser().absolute()
+        return locate(given).absolute()
     here = path.absolute().parent
     split = path.stem.rpartition("_")[2]
     places = [

@@ -10,11 +10,10 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from palix.data.sources.text import read_lines
+from palix.data.sources.text import MAX_VALUE_CHARACTERS, read_lines
 from palix.errors import PalixError
 
 DELIMITED_SUFFIXES = (".csv", ".tsv")
-MAX_FIELD_CHARACTERS = 10_000_000
 _SAMPLE_LINES = 100
 
 
@@ -36,7 +35,7 @@ def read_delimited(
     quoted: bool = True,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields the first line number and the cells of each row below the header."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_CHARACTERS))
     header = _find_header(path, encoding, delimiter, header_line)
     lines = islice(read_lines(path, encoding), header.line - 1, None)
     rows = _split(path, lines, header.delimiter, first_line=header.line, quoted=quoted, strict=True)
@@ -80,6 +79,11 @@ def _split(
                 yield line, cells
             line = first_line + reader.line_num
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise PalixError(
+                f"{path}, line {line}: a value has over {MAX_VALUE_CHARACTERS:,} characters. Shorten it, or "
+                "close its quotes."
+            ) from error
         raise PalixError(
             f'{path}, line {line}: a quoted value does not end properly ({error}). Write a " inside '
             'quotes as "". If quotes in this file are plain text, give its reader `quoted: false`.'

@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from palix.data.files import Stored
 from palix.data.images import image_size, upright_corners
 from palix.data.sources.base import Row
 from palix.data.sources.native import NativeSource
 from palix.errors import BadRow
+from palix.records import Box
 
 BoxesOn = Literal["upright", "stored"]
 
@@ -58,7 +60,16 @@ class _WithUnusableImage(UserDict[str, Any]):
         return super().__getitem__(name)
 
 
-def _size_if_readable(image: Path) -> tuple[int, int] | None:
+def in_pixels(boxes: Sequence[Box], image: Path | Stored) -> list[Box]:
+    """From shares of the upright image's sides. An unreadable image keeps its boxes, to count as missed."""
+    width, height = (_size_if_readable(image) if boxes else None) or (1000, 1000)
+    sides = (width, height, width, height)
+    # Files give shares to six places or so, and that must not move a corner off its pixel.
+    scaled = ([round(share * side, 2) for share, side in zip(box.box, sides, strict=True)] for box in boxes)
+    return [replace(box, box=(x0, y0, x1, y1)) for box, (x0, y0, x1, y1) in zip(boxes, scaled, strict=True)]
+
+
+def _size_if_readable(image: Path | Stored) -> tuple[int, int] | None:
     try:
         return image_size(image)
     except BadRow:  # Left for whoever needs the pixels: annotations alone are enough to score.

@@ -12,15 +12,16 @@ import xxhash
 from PIL import Image
 
 from palix.data.images import IMAGE_SUFFIXES
-from palix.data.sources.base import Row, Source
+from palix.data.sources.base import Source, fold
 from palix.data.sources.opening import open_source
+from palix.data.sources.views import View
 from palix.data.video import VIDEO_SUFFIXES
 from palix.errors import PalixError
 
 _FILE_SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
 
 
-class Holdout(Source):
+class Holdout(View):
     """One side of a split that sends about `share` of the values of the column `by` to evaluation.
 
     A value's side depends only on the value (of a file, only its name) and `seed`. So rows about one
@@ -51,20 +52,10 @@ class Holdout(Source):
         return open_source(self._unopened)
 
     @cached_property
-    def root(self) -> Path:  # type: ignore[override]
-        return self.source.root
-
-    @cached_property
-    def columns(self) -> Sequence[str]:  # type: ignore[override]
-        return self.source.columns
-
-    @cached_property
-    def labels(self) -> Sequence[str]:  # type: ignore[override]
-        return self.source.labels
-
-    @cached_property
     def _indices(self) -> np.ndarray:
-        name = next((name for name in self.columns if name.strip().lower() == self.by.strip().lower()), None)
+        name = next((name for name in self.columns if fold(name) == fold(self.by)), None)
+        if name is None and self.by == "image" and "file_name" in self.columns:
+            name = "file_name"
         if name is None:
             raise PalixError(
                 f"{self.source} has no column {self.by!r} to split by. Set Holdout's `by` to one of: "
@@ -80,14 +71,11 @@ class Holdout(Source):
     def __len__(self) -> int:
         return len(self._indices)
 
-    def __getitem__(self, index: int) -> Row:
-        return self.source[int(self._indices[index])]
-
     def __str__(self) -> str:
         return f"{self.source} ({self.part} part)"
 
-    def where(self, index: int) -> str:
-        return self.source.where(int(self._indices[index]))
+    def _inner(self, index: int) -> int:
+        return int(self._indices[index])
 
     def _column(self, name: str) -> Sequence[Any]:
         values = self.source.column(name)

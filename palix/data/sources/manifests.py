@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from palix.data.files import locate
 from palix.data.sources.base import Row
 from palix.data.sources.delimited import read_delimited
 from palix.data.sources.packed import PackedSource
-from palix.data.sources.text import filled_lines, read_json, read_json_lines
+from palix.data.sources.text import filled_lines, holds_json_lines, read_json, read_json_lines
 from palix.errors import PalixError
 
 
@@ -19,8 +20,8 @@ class Manifest(PackedSource):
     _unit = "line"
 
     def __init__(self, path: str | Path, *, root: str | Path | None = None, encoding: str = "utf-8") -> None:
-        self.path = Path(path).expanduser()
-        self.root = self.path.parent if root is None else Path(root).expanduser()
+        self.path = locate(path)
+        self.root = self.path.parent if root is None else locate(root)
         self.encoding = encoding
 
     def __str__(self) -> str:
@@ -28,6 +29,12 @@ class Manifest(PackedSource):
 
     def where(self, index: int) -> str:
         return f"{self}, {self._unit} {self._place(index)}"
+
+    def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """For a format that comes both as a JSON list and as JSON Lines."""
+        reader = JsonLines if holds_json_lines(self.path, self.encoding) else JsonList
+        self._unit = reader._unit
+        return ((place, dict(row)) for place, row in reader(self.path, encoding=self.encoding)._read())
 
     def _objects(self, values: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Row]]:
         for place, value in values:
@@ -45,6 +52,8 @@ class Csv(Manifest):
     The delimiter and the header's line are found unless given. With `quoted=False`, quotation marks
     are plain text, as in many TSV files written by scripts.
     """
+
+    only_text = True
 
     def __init__(
         self,

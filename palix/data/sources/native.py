@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from palix.data.files import file_named, locate
 from palix.data.sources.base import Row, Source
 from palix.data.sources.packed import PackedSource
 from palix.errors import PalixError
@@ -17,13 +18,17 @@ from palix.records import Box
 
 FILE_COLUMNS = ("image", "video")
 _BOX_COLUMNS = ("boxes", "words", "highlight", "overlays")
+_BOXES = "Box"
+"""Marks packed Box records. The same columns may hold a user's own JSON."""
 
 
 class NativeSource(PackedSource):
     """A data set in the layout its makers chose. Subclasses write `_rows`."""
 
+    _movable = FILE_COLUMNS
+
     def __init__(self, root: str | Path) -> None:
-        self.root = Path(root).expanduser()
+        self.root = locate(root)
 
     @abstractmethod
     def _rows(self) -> Iterable[Row]:
@@ -63,17 +68,19 @@ class NativeSource(PackedSource):
 
     def _unpack(self, name: str, value: Any) -> Any:
         if value is not None and name in FILE_COLUMNS:
-            return self.root.absolute() / value
-        if value is not None and name in _BOX_COLUMNS:
-            return [Box(label, tuple(corners), *rest) for label, corners, *rest in value]
+            return file_named(value, self.root.absolute())
+        if name in _BOX_COLUMNS and isinstance(value, dict) and _BOXES in value:
+            return [Box(label, tuple(corners), *rest) for label, corners, *rest in value[_BOXES]]
         return value
 
 
 def _pack(name: str, value: Any) -> Any:
     if value is not None and name in FILE_COLUMNS:
         return str(value).replace("\\", "/")
-    if name in _BOX_COLUMNS:
-        return [(box.label, [*map(float, box.box)], box.score, box.crowd, box.area) for box in value]
+    if name in _BOX_COLUMNS and isinstance(value, list | tuple) and value and isinstance(value[0], Box):
+        return {
+            _BOXES: [(box.label, [*map(float, box.box)], box.score, box.crowd, box.area) for box in value]
+        }
     return value
 
 

@@ -1,28 +1,39 @@
-"""Chooses the reader for a path, or for rows in memory."""
+"""Chooses the reader for a path, a glob, a URL, a data set's name, or rows in memory."""
 
 from __future__ import annotations
 
+import logging
 import os
 import re
-from collections.abc import Callable, Mapping
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from palix.data.files import is_remote, locate, reaching, suffix_of
 from palix.data.sources.base import Source
 from palix.data.sources.captions import Msvd
 from palix.data.sources.classes import CelebA, ClassFolders, ImageNet
-from palix.data.sources.coco import CocoCaptions, CocoInstances, Lvis
-from palix.data.sources.delimited import DELIMITED_SUFFIXES
 from palix.data.sources.documents import Funsd, Sroie
-from palix.data.sources.flickr8k import CAPTION_FILES, CAPTION_LINE, Flickr8k
-from palix.data.sources.manifests import Csv, JsonLines, JsonList, PlainText
+from palix.data.sources.flickr8k import CAPTION_FILES, Flickr8k
+from palix.data.sources.formats import open_file, reader_of
+from palix.data.sources.hub import HubDataset, saved_dataset
+from palix.data.sources.manifests import Csv, JsonLines
+from palix.data.sources.patterns import is_pattern, matches
 from palix.data.sources.questions import VQA_RAD_FILE, ChartQa, VqaRad
-from palix.data.sources.tables import InMemory, Parquet
-from palix.data.sources.text import JSON_LINES_SUFFIXES, filled_lines, read_lines
+from palix.data.sources.samples import MEDIA_COLUMNS, SIDECAR_SUFFIXES, ImageFolder
+from palix.data.sources.tables import PARQUET_SUFFIXES, InMemory, Parquet
+from palix.data.sources.views import SPLIT_NAME, Shards, Splits
 from palix.data.sources.voc import PascalVoc
+from palix.data.sources.webdataset import SHARD_SUFFIXES
+from palix.data.sources.yolo import open_yolo
 from palix.errors import PalixError
 
+log = logging.getLogger(__name__)
+
+MAX_SHARDS = 50_000
+"""Each is mapped into memory, and Linux allows a process about 65,000 maps."""
 _READERS_BY_LANDMARK: dict[str, Callable[[Path], Source]] = {
     CAPTION_FILES["en"]: Flickr8k,
     "Annotations/*.xml": PascalVoc,
@@ -37,46 +48,67 @@ _READERS_BY_LANDMARK: dict[str, Callable[[Path], Source]] = {
     "n" + "[0-9]" * 8: ImageNet,
     "metadata.csv": lambda folder: Csv(folder / "metadata.csv"),
     "metadata.jsonl": lambda folder: JsonLines(folder / "metadata.jsonl"),
+    "metadata.parquet": lambda folder: Parquet(folder / "metadata.parquet"),
+    "data-00000-of-*.arrow": saved_dataset,
+    "dataset_dict.json": lambda folder: _by_subfolder(folder),
+    "data/*-of-*.parquet": lambda folder: _open_files(
+        folder / "data", [*(folder / "data").glob("*.parquet")]
+    ),
+    "_annotations*.json*": lambda folder: _open_files(folder, [*folder.glob("_annotations*.json*")]),
+    "annotations.jsonl": lambda folder: open_file(folder / "annotations.jsonl"),
 }
-_NOT_A_CLASS = re.compile(
-    r"(train(ing)?|val(id|idation)?|dev|test(ing)?)\d*|annotations|images", re.IGNORECASE
-)
+_NOT_A_CLASS = re.compile(rf"{SPLIT_NAME.pattern}\d*|annotations|images", re.IGNORECASE)
+_SPLIT_IN_NAME = re.compile(rf"(?<![a-z]){SPLIT_NAME.pattern}(?![a-z])", re.IGNORECASE)
+_HUB_NAME = re.compile(r"(?!data/|datasets/)(\w[\w.-]*)/\w[\w.-]*")
 
 
 def open_source(source: Any) -> Source:
-    """Takes a Source, a sequence of mappings, or a path, whose format its suffix and content tell."""
+    """Takes a Source, a sequence of mappings, or one or more places, whose format their content tells."""
     if isinstance(source, Source):
         return source
-    if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).expanduser())
+    if _is_place(source):
+        return _open_place(source)
     if isinstance(source, Mapping) or not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
         raise PalixError(
             f"A {type(source).__name__} cannot be a source. Give a path, a list of rows, one split of a "
             "data set, or a reader such as {_target_: palix.data.sources.Csv, path: photos.csv}."
         )
+    if isinstance(source, list | tuple) and source and all(map(_is_place, source)):
+        return _end_to_end(source, f"{source[0]} and {len(source) - 1:,} more")
     return InMemory(source)
 
 
-def _open_path(path: Path) -> Source:
-    if not path.exists():
-        raise PalixError(f"{path} does not exist (looked for {path.absolute()}). Check the path.")
-    if path.is_dir():
-        return _open_folder(path)
-    suffix = path.suffix.lower()
-    if suffix in DELIMITED_SUFFIXES:
-        return Csv(path)
-    if suffix in JSON_LINES_SUFFIXES:
-        return JsonLines(path)
-    if suffix in (".parquet", ".pq"):
-        return Parquet(path)
-    if suffix == ".json":
-        return _open_json(path)
-    if suffix in (".txt", ".token"):
-        return _open_text(path)
-    raise PalixError(
-        f"{path}: no reader goes with this suffix. Save it as .csv, .tsv, .jsonl, .json, .parquet or .txt, "
-        "or name a reader, as in {_target_: palix.data.sources.Csv, path: ...}."
-    )
+def _is_place(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) or is_remote(value)
+
+
+def _open_place(place: Any) -> Source:
+    name, path = str(place), locate(place)
+    if is_pattern(name) and (is_remote(path) or not os.path.lexists(path)):
+        return _end_to_end(matches(name), name)
+    if is_remote(path):
+        with reaching(path):
+            if reader_of(path) or not path.is_dir():
+                return open_file(path)
+            return _open_folder(path)
+    if path.exists():
+        return _open_folder(path) if path.is_dir() else open_file(path)
+    hub = _HUB_NAME.fullmatch(name) if isinstance(place, str) else None
+    if hub and not Path(hub[1]).exists() and not reader_of(path):
+        log.warning("%s is no path here, so it is taken for a data set on the Hugging Face Hub.", name)
+        return HubDataset(name)
+    raise PalixError(f"{path} does not exist (looked for {path.absolute()}). Check the path.")
+
+
+def _end_to_end(places: Sequence[Any], name: str) -> Source:
+    if all(suffix_of(place) in MEDIA_COLUMNS for place in places):
+        files = [locate(place).absolute() for place in places]
+        folder = next(each for each in files[0].parents if all(file.is_relative_to(each) for file in files))
+        return ImageFolder(folder, files=files)
+    if len(places) > MAX_SHARDS:
+        raise PalixError(f"{name} is over {MAX_SHARDS:,} files. Join them into larger ones.")
+    sources = [_open_place(place) for place in places]
+    return sources[0] if len(sources) == 1 else Shards(sources, name)
 
 
 def _open_folder(folder: Path) -> Source:
@@ -85,52 +117,65 @@ def _open_folder(folder: Path) -> Source:
             return reader(folder)
     if folder.name in ("train", "val", "test") and (folder / f"{folder.name}_human.json").exists():
         return ChartQa(folder.parent, split=folder.name)  # type: ignore[arg-type]
-    inside = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
-    subfolders = [path.name for path in inside if path.is_dir()]
-    if len(subfolders) > 1 and not any(map(_NOT_A_CLASS.fullmatch, subfolders)):
-        return ClassFolders(folder)
-    listed = ", ".join(path.name for path in inside[:8]) or "nothing"
+    if (source := _open_by_contents(folder)) is not None:
+        return source
+    listed = ", ".join(path.name for path in _inside(folder)[:8]) or "nothing"
     raise PalixError(
         f"{folder} holds {listed}, which does not say what to read. Give one annotation file or one split's "
         "folder, or name a reader, as in {_target_: palix.data.sources.OkVqa, folder: ..., split: train}."
     )
 
 
-def _open_json(path: Path) -> Source:
-    if path.name == VQA_RAD_FILE:
-        return VqaRad(path.parent)
-    if msvd := re.fullmatch(r"(train|test)ing_label\.json", path.name):
-        return Msvd(path.parent, split=msvd[1])  # type: ignore[arg-type]
-    chartqa = re.fullmatch(r"(train|val|test)_(human|augmented)\.json", path.name)
-    if chartqa and path.parent.name == chartqa[1]:
-        return ChartQa(path.parent.parent, split=chartqa[1], subset=chartqa[2])  # type: ignore[arg-type]
-    # Looking for keys in the text is far quicker than parsing a file of hundreds of megabytes twice.
-    text = "".join(read_lines(path)).strip()
-
-    def has(*keys: str) -> bool:
-        return all(re.search(rf'"{key}"\s*:', text) for key in keys)
-
-    if re.match(r"\{.*\}\s*\n\s*\{", text):
-        return JsonLines(path)
-    if text.startswith("{") and has("images"):
-        if has("categories", "coco_url", "frequency"):
-            return Lvis(path)
-        if has("file_name", "categories", "bbox"):
-            return CocoInstances(path)
-        if has("file_name", "annotations", "caption"):
-            return CocoCaptions(path)
-    return JsonList(path)
+def _open_by_contents(folder: Path) -> Source | None:
+    inside = _inside(folder)
+    subfolders = [path for path in inside if path.suffix.lower() not in MEDIA_COLUMNS and path.is_dir()]
+    if (yolo := open_yolo(folder, inside)) is not None:
+        return yolo
+    if subfolders and all(SPLIT_NAME.fullmatch(path.name) for path in subfolders):
+        return _by_subfolder(folder)
+    if any(_NOT_A_CLASS.fullmatch(path.name) for path in subfolders):
+        return None
+    if any(map(_has_sidecars, (inside, *map(_inside, subfolders[:1])))):
+        return ImageFolder(folder)
+    if len(subfolders) > 1:
+        return ClassFolders(folder)
+    if any(path.suffix.lower() in MEDIA_COLUMNS for path in inside):
+        return ImageFolder(folder)
+    for suffixes in (SHARD_SUFFIXES, PARQUET_SUFFIXES):  # Downloaders put a table of URLs beside each tar.
+        if shards := [path for path in inside if path.name.lower().endswith(suffixes)]:
+            return _open_files(folder, shards)
+    return None
 
 
-def _open_text(path: Path) -> Source:
-    if split := re.fullmatch(r"Flickr_8k\.(train|dev|test)Images\.txt", path.name):
-        return Flickr8k(path.parent, split=split[1])  # type: ignore[arg-type]
-    if path.match("ImageSets/Main/*.txt"):
-        return PascalVoc(path.parents[2], split=path.stem)
-    opening = [line for _, line in islice(filled_lines(path), 10)] or [""]
-    if caption := next(filter(None, map(CAPTION_LINE.fullmatch, opening)), None):
-        return Flickr8k(path.parent, captions=path.name, lang="zh" if caption["chinese"] else "en")
-    cells = [cell.strip(' "').lower() for cell in re.split(r"[,;\t|]", opening[0])]
-    if len(cells) > 1 and {"image", "video"}.intersection(cells):
-        return Csv(path)
-    return PlainText(path)
+def _inside(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__"))), key=str)
+
+
+def _has_sidecars(paths: Sequence[Path]) -> bool:
+    described = {path.stem for path in paths if path.suffix.lower() in SIDECAR_SUFFIXES}
+    return any(described & {path.stem, path.name} for path in paths if path.suffix.lower() in MEDIA_COLUMNS)
+
+
+class _FolderSplits(Splits):
+    def __init__(self, folder: Path, places: Mapping[str, Sequence[Path]]) -> None:
+        self.folder, self.places = folder, places
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    @cached_property
+    def parts(self) -> Mapping[str, Callable[[], Source]]:
+        return {name: partial(_end_to_end, paths, f"{self} ({name})") for name, paths in self.places.items()}
+
+
+def _by_subfolder(folder: Path) -> Source:
+    return _FolderSplits(folder, {path.name: [path] for path in _inside(folder) if path.is_dir()})
+
+
+def _open_files(folder: Path, files: Sequence[Path]) -> Source:
+    """Files named like train-0001.tar and test-0001.tar are splits, and must not be trained on together."""
+    by_split = defaultdict(list)
+    for file in (files := sorted(files, key=str)):
+        named = _SPLIT_IN_NAME.search(file.name)
+        by_split[named[0].lower() if named else "train"].append(file)
+    return _FolderSplits(folder, by_split) if len(by_split) > 1 else _end_to_end(files, str(folder))

@@ -14,6 +14,9 @@ from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any
 
+import xxhash
+
+from palix.data.order import keyed
 from palix.data.sources.base import Row, Source
 from palix.errors import PalixError
 
@@ -40,9 +43,15 @@ class PackedColumn:
     def values(self) -> list[Any]:
         return json.loads(f"[{self._text[:-1].decode()}]")
 
+    def fingerprint(self) -> int:
+        return xxhash.xxh3_64_intdigest(self._text)
+
 
 class PackedSource(Source):
     """A source that parses its files once, at first use. Subclasses write `_read`."""
+
+    _movable: Sequence[str] = ()
+    """Columns whose values may depend on where the data lies."""
 
     @abstractmethod
     def _read(self) -> Iterator[tuple[int, Row]]:
@@ -77,6 +86,10 @@ class PackedSource(Source):
     def __getitem__(self, index: int) -> Row:
         index = range(len(self))[index]
         return {name: self._unpack(name, column[index]) for name, column in self._table[1].items()}
+
+    def fingerprint(self) -> int:
+        columns = self._table[1]
+        return keyed(*sorted(columns[name].fingerprint() for name in columns if name not in self._movable))
 
     def _column(self, name: str) -> Sequence[Any]:
         return [self._unpack(name, value) for value in self._table[1][name].values()]

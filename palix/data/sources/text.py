@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from palix.data.files import suffix_of
+from palix.data.sources.cache import on_disk
 from palix.errors import PalixError
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+MAX_VALUE_CHARACTERS = 10_000_000
+MAX_NESTING = 200
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     """Yields every line, ending in a plain newline, less any byte-order mark."""
     lines_read = 0
     try:
-        with path.open(encoding=encoding) as file:
+        with on_disk(path).open(encoding=encoding) as file:
             for line in file:
                 lines_read += 1
                 yield line.removeprefix("\ufeff")
@@ -58,9 +63,24 @@ def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, 
         yield number, _parse(_SPELLING_DECODER.decode, line, path, first_line=number)
 
 
-def _parse(decode: Callable[[str], Any], text: str, path: Path, *, first_line: int) -> Any:
+def holds_json_lines(path: Path, encoding: str = "utf-8") -> bool:
+    """Some are saved as .json."""
+    if suffix_of(path) in JSON_LINES_SUFFIXES:
+        return True
+    first, second, *_ = *(line for _, line in islice(filled_lines(path, encoding), 2)), "", ""
+    return first.startswith("{") and first.endswith("}") and second.startswith("{")
+
+
+def parse_json(text: str, name: str) -> Any:
+    return _parse(_SPELLING_DECODER.decode, text, name, first_line=1)
+
+
+def _parse(decode: Callable[[str], Any], text: str, path: object, *, first_line: int) -> Any:
     try:
-        return decode(text)
+        value = decode(text)
+        if len(text) > 2 * MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
+            _check_nesting(value)
+        return value
     except json.JSONDecodeError as error:
         raise PalixError(
             f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: this is not valid JSON "
@@ -68,9 +88,18 @@ def _parse(decode: Callable[[str], Any], text: str, path: Path, *, first_line: i
         ) from error
     except (RecursionError, ValueError) as error:
         raise PalixError(
-            f"{path}, line {first_line}: the JSON is nested too deeply, or holds a number with thousands "
-            "of digits. Flatten it, or put the number in quotes."
+            f"{path}, line {first_line}: the JSON is nested too deeply (over {MAX_NESTING} levels), or holds "
+            "a number with thousands of digits. Flatten it, or put the number in quotes."
         ) from error
+
+
+def _check_nesting(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        contents = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [item for items in contents for item in items if type(item) in (dict, list)]):
+            return
+    raise RecursionError
 
 
 def _float_or_text(spelling: str) -> float | str:

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from palix.data.images import IMAGE_SUFFIXES
 from palix.data.sources.base import Row
+from palix.data.sources.cache import on_disk
 from palix.data.sources.detection import BoxesOn, DetectionSource
 from palix.data.sources.native import expecting, files_in, first_existing
 from palix.data.sources.text import filled_lines
@@ -53,7 +54,7 @@ class PascalVoc(DetectionSource):
 
 def _read_annotation(path: Path) -> Row:
     try:
-        annotation = ElementTree.parse(path).getroot()
+        annotation = ElementTree.parse(on_disk(path)).getroot()
     except (OSError, LookupError, ValueError, ElementTree.ParseError) as error:
         raise PalixError(f"{path} cannot be read as XML ({error}). Correct or restore it.") from error
     with expecting("a Pascal VOC annotation", path):
