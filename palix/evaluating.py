@@ -103,8 +103,7 @@ def _is_run(folder: Path) -> bool:
 
 
 def _new_folder(checkpoint: Checkpoint, name: str) -> Path:
-    run = checkpoint.folder.absolute().parent.parent
-    parent = run / "evaluations" if _is_run(run) else Path("runs/evaluations")
+    parent = (checkpoint.run or Path("runs")) / "evaluations"
     folders = (parent / (name if number == 1 else f"{name}-{number}") for number in count(1))
     return next(folder for folder in folders if not (folder / "scores.json").exists())
 

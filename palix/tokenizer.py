@@ -8,6 +8,7 @@ import string
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tokenizers
@@ -107,6 +108,13 @@ class Tokenizer:
     def state(self) -> dict[str, Any]:
         """JSON values from which `Tokenizer(**state)` is the same tokenizer."""
         return {"pieces": self.pieces, "rows": self.rows, "image_codes": self.image_codes}
+
+    def save_for_transformers(self, folder: Path) -> None:
+        """The backbone's own pieces as a stock T5 tokenizer, which has no bytes and no added tokens."""
+        from transformers import T5Tokenizer
+
+        sentinels = sum(piece.startswith("<extra_id_") for piece, _ in self.pieces)
+        T5Tokenizer(vocab=self.pieces, extra_ids=sentinels).save_pretrained(folder)
 
     def encode(self, text: Text) -> list[int]:
         match text:

@@ -1,9 +1,10 @@
-"""Reads transformers' T5, Flan-T5, mT5 and UL2 checkpoints into our layout, a tensor at a time."""
+"""Between transformers' T5, Flan-T5, mT5 and UL2 checkpoints and our layout, a tensor at a time."""
 
 import json
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 from zipfile import is_zipfile
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from palix.errors import PalixError
 from palix.model.config import BackboneShape
+from palix.records import END, PAD
 
 WEIGHT_FILES = (
     "model.safetensors",
@@ -109,6 +111,35 @@ def _read_tensor(path: Path, key: str) -> Tensor:
     """The file is opened anew each time: all that was read through an open one stays in memory."""
     with safe_open(path, "pt") as file:
         return file.get_tensor(key)
+
+
+def transformers_config(shape: BackboneShape, dropout: float) -> dict[str, Any]:
+    """The config.json of the T5 that computes what `Backbone` does."""
+    activation = "gelu" if shape.gated and shape.activation == "gelu_new" else shape.activation
+    return {
+        "architectures": ["T5ForConditionalGeneration"],
+        "model_type": "t5",
+        "is_encoder_decoder": True,
+        "d_model": shape.width,
+        "num_heads": shape.heads,
+        "d_kv": shape.head_width,
+        "d_ff": shape.hidden_width,
+        "num_layers": shape.encoder_layers,
+        "num_decoder_layers": shape.decoder_layers,
+        "vocab_size": shape.vocabulary,
+        "feed_forward_proj": "gated-" * shape.gated + activation,
+        "dense_act_fn": shape.activation,
+        # transformers would guess the second from the first. A head that the weights hold stays untied.
+        "tie_word_embeddings": shape.tied_head,
+        "scale_decoder_outputs": shape.scale_output,
+        "relative_attention_num_buckets": shape.position_buckets,
+        "relative_attention_max_distance": shape.max_distance,
+        "layer_norm_epsilon": shape.epsilon,
+        "dropout_rate": dropout,
+        "pad_token_id": PAD,
+        "decoder_start_token_id": PAD,
+        "eos_token_id": END,
+    }
 
 
 def transformers_names(shape: BackboneShape) -> dict[str, list[str]]:

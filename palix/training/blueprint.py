@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
+from typing_extensions import TypedDict
 
 from palix.data.processor import SEPARATOR, Processor
 from palix.errors import PalixError
@@ -22,9 +23,25 @@ from palix.model.pretrained import PretrainedT5
 from palix.model.tagger import Tagger
 from palix.model.vision import describe_vit
 from palix.tokenizer import Tokenizer
-from palix.training.checkpoint import Checkpoint, DamagedCheckpoint
+from palix.training.checkpoint import MANIFEST, TOKENIZER, Checkpoint, DamagedCheckpoint
+from palix.training.hub import is_hub_id
 from palix.training.parts import stored_name
+from palix.training.portable import portable
 from palix.training.sharding import ALL_ROWS, local, my_rows
+
+
+class Usage(TypedDict, total=False):
+    """All that is read of a saved use. It becomes a task's options, where a `_target_` would run code."""
+
+    prompt: str
+    lang: str
+    frames: int
+    max_resolution: int | None
+    with_ocr: bool
+    decoding: dict[str, bool | int | float]
+    evaluation: str
+    labels: list[str]
+    max_labels: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +54,8 @@ class Blueprint:
     """How the model was taught to caption, answer, detect and so on."""
     classes: Sequence[str] | None = None
     """Set for the vision encoder's own pretraining, which has no backbone."""
+    bases: dict[str, str] = field(default_factory=dict)
+    """The Hub models that `vision` and `backbone` started from, where they did."""
     seed: int = 0
 
     @classmethod
@@ -51,25 +70,38 @@ class Blueprint:
             dropout=config.backbone.dropout,
         )
         weights = InitialWeights(config, architecture, seed)
-        fresh = cls(architecture=architecture, tokenizer=tokenizer, weights=weights, seed=seed)
+        names = {"vision": config.vision.pretrained and config.vision.name, "backbone": config.backbone.name}
+        bases = {part: name for part, name in names.items() if name and is_hub_id(name)}
+        fresh = cls(architecture=architecture, tokenizer=tokenizer, weights=weights, bases=bases, seed=seed)
         return fresh if init_from is None else fresh._continuing(Checkpoint(init_from), config)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, *, merge_adapters: bool = True) -> Blueprint:
-        return cls(
-            architecture=TypeAdapter(Architecture).validate_python(checkpoint.manifest["architecture"]),
-            tokenizer=Tokenizer(**checkpoint.json("tokenizer.json")),
-            weights=StoredWeights(checkpoint, merge_adapters),
-            uses=checkpoint.manifest["uses"],
-            classes=checkpoint.manifest["classes"],
-        )
+        with checkpoint.reading(TOKENIZER):
+            tokenizer = Tokenizer(**checkpoint.json(TOKENIZER))
+        with checkpoint.reading(MANIFEST):
+            manifest = checkpoint.manifest
+            blueprint = cls(
+                architecture=TypeAdapter(Architecture).validate_python(manifest["architecture"]),
+                tokenizer=tokenizer,
+                weights=StoredWeights(checkpoint, merge_adapters),
+                uses=TypeAdapter(dict[str, Usage]).validate_python(manifest["uses"]),  # type: ignore[arg-type]
+                classes=manifest["classes"],
+                bases=manifest.get("bases", {}),
+            )
+        return blueprint.portable() if checkpoint.is_export else blueprint
+
+    def portable(self) -> Blueprint:
+        vision = portable(self.architecture.vision)
+        return replace(self, architecture=replace(self.architecture, vision=vision))
 
     def at_resolution(self, resolution: int) -> Blueprint:
         vision = replace(self.architecture.vision, resolution=resolution)
         return replace(self, architecture=replace(self.architecture, vision=vision))
 
     def manifest(self) -> dict[str, Any]:
-        return {"architecture": asdict(self.architecture), "uses": self.uses, "classes": self.classes}
+        architecture = asdict(self.architecture)
+        return {"architecture": architecture, "uses": self.uses, "classes": self.classes, "bases": self.bases}
 
     def processor(self) -> Processor:
         vision = self.architecture.vision
@@ -99,11 +131,15 @@ class Blueprint:
         if device.type == "cpu":
             keep_freed_memory()
 
-    def build(self, device: torch.device | str = "cpu") -> PaLIX:
-        """The whole model on one device, ready to answer."""
+    def empty_model(self) -> PaLIX:
         net = self.empty()
         if not isinstance(net, PaLIX):
             raise PalixError("This run trained only a vision encoder. Give it to a later stage as init_from.")
+        return net
+
+    def build(self, device: torch.device | str = "cpu") -> PaLIX:
+        """The whole model on one device, ready to answer."""
+        net = self.empty_model()
         self.fill(net, torch.device(device))
         return net.eval()
 
@@ -119,21 +155,25 @@ class Blueprint:
         """An earlier stage's weights where it has them. Resolution and pooling carry over unless set."""
         earlier = Blueprint.from_checkpoint(checkpoint)
         before, now = earlier.architecture, self.architecture
-        compared = {"vision": lambda a: a.vision.identity}
+        compared = {"vision": lambda a: portable(a.vision).identity}
         if earlier.classes is None:
             compared |= {"backbone": lambda a: a.backbone, "image_codes": lambda a: a.added_tokens}
         if differing := [key for key, view in compared.items() if view(before) != view(now)]:
+            place = "its README.md" if checkpoint.is_export else "that run's recipe.yaml"
             raise PalixError(
                 f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. "
-                "Name the model that it was trained with, as in model=small; it is in that run's recipe.yaml."
+                f"Name the model that it was trained with, as in model=small; it is in {place}."
             )
         vision = replace(
             now.vision,
             resolution=config.vision.resolution or before.vision.resolution,
             pool=config.vision.pool or before.vision.pool,
         )
+        kept = ["vision", "backbone"] if earlier.classes is None else ["vision"]
+        bases = {part: (earlier if part in kept else self).bases.get(part) for part in ("vision", "backbone")}
         return replace(
             self,
+            bases={part: name for part, name in bases.items() if name},
             architecture=replace(now, vision=vision),
             tokenizer=earlier.tokenizer if earlier.classes is None else self.tokenizer,
             weights=StoredWeights(checkpoint, merge_adapters=True, otherwise=self.weights),

@@ -6,6 +6,9 @@ trained-R.safetensors   rank R's rows of the weights that train, each stored as 
 frozen-R.safetensors    likewise; hard links to the previous checkpoint's, as they never change
 optimizer-R.safetensors
 callbacks.pt            plain values, read with `weights_only`
+
+An export is read the same way. Its tensors are whole, but its backbone lies in transformers' layout, where
+the projections that we stack in one tensor are pieces with names of their own.
 """
 
 import json
@@ -16,6 +19,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, Literal, NamedTuple
@@ -26,11 +30,17 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from palix.errors import PalixError
+from palix.model.config import BackboneShape
+from palix.model.pretrained import transformers_names
+from palix.training import hub
+from palix.training.parts import Lora
 from palix.training.ranks import gather, rank
 from palix.training.sharding import ALL_ROWS, is_first_copy, local, my_rows
 
-FORMAT = 1
-MANIFEST, CALLBACKS = "palix.json", "callbacks.pt"
+FORMAT, EXPORT_FORMAT = 1, 1
+MANIFEST, TOKENIZER, CALLBACKS, BACKBONE = "palix.json", "tokenizer.json", "callbacks.pt", "backbone"
+UNREADABLE = (OSError, RuntimeError, EOFError, UnpicklingError, SafetensorError)
+MALFORMED = (KeyError, TypeError, ValueError)
 
 
 class DamagedCheckpoint(PalixError):
@@ -62,8 +72,10 @@ def step_of(folder: Path) -> int:
 
 class Checkpoint:
     def __init__(self, model: str | Path) -> None:
-        """`model` is a checkpoint, or a run folder, which stands for its best one or else its last."""
-        path = Path(model)
+        """A checkpoint, an export, its Hub id, or a run, which stands for its best checkpoint or its last."""
+        path = Path(model).expanduser()
+        if hub.is_hub_id(model):
+            path = hub.download(str(model), marker=MANIFEST, patterns=["*.json", "*.safetensors"])
         candidates = [
             path,
             *checkpoints_in(path / "checkpoints", "best")[-1:],
@@ -73,31 +85,36 @@ class Checkpoint:
         if folder is None:
             problem = "holds no checkpoint" if path.exists() else "does not exist"
             raise DamagedCheckpoint(
-                f"{path} {problem}. Give a run's folder, or one of the folders in its checkpoints/."
+                f"{path} {problem}. Give a run's folder, a folder in its checkpoints/, or an export."
             )
         self.folder = folder
         self.manifest = self.json(MANIFEST)
-        if self.manifest.get("format") != FORMAT:
-            raise PalixError(
-                f"{folder} has format {self.manifest.get('format')}, and this palix reads {FORMAT}. "
-                "Upgrade palix."
-            )
+        with self.reading(MANIFEST):
+            found, self.is_export = self.manifest["format"], self.manifest.get("kind") == "export"
+        if found != (known := EXPORT_FORMAT if self.is_export else FORMAT):
+            raise PalixError(f"{folder} has format {found}, and this palix reads {known}. Upgrade palix.")
+
+    @property
+    def run(self) -> Path | None:
+        """The folder of the run that it lies in."""
+        run = self.folder.resolve().parent.parent
+        return run if (run / "recipe.yaml").exists() and not self.is_export else None
 
     @property
     def step(self) -> int:
         return int(self.manifest["step"])
 
     def json(self, file: str) -> Any:
-        with self._reading(file) as path:
+        with self.reading(file) as path:
             return json.loads(path.read_bytes())
 
     def callback_states(self) -> dict[str, Any]:
-        with self._reading(CALLBACKS) as path:
+        with self.reading(CALLBACKS) as path:
             return torch.load(path, "cpu", weights_only=True)
 
     def verify(self) -> None:
         """Raises `DamagedCheckpoint` if a file is missing or cut short."""
-        self.json("tokenizer.json"), self.callback_states(), self.names
+        self.json(TOKENIZER), self.callback_states(), self.names
 
     @property
     def names(self) -> list[str]:
@@ -125,33 +142,47 @@ class Checkpoint:
 
     def merged(self, name: str, rows: slice = ALL_ROWS) -> Tensor:
         """A weight with its low-rank adapter, if it has one, added in."""
-        layer, lora = name.removesuffix(".weight"), self.manifest["lora"]
+        layer = name.removesuffix(".weight")
         if f"{layer}.lora_A" not in self:
             return self.tensor(name, rows)
-        update = self.tensor(f"{layer}.lora_B", rows) @ self.tensor(f"{layer}.lora_A")
-        return self.tensor(name, rows) + update * lora["alpha"] / lora["rank"]
+        a, b = self.tensor(f"{layer}.lora_A"), self.tensor(f"{layer}.lora_B", rows)
+        return Lora(**self.manifest["lora"]).merged(self.tensor(name, rows), a, b)
 
     @cached_property
     def _pieces(self) -> dict[str, list[Piece]]:
         pieces = defaultdict(list)
-        for file in self.manifest["files"]:
-            with self._reading(file) as path, safe_open(path, "pt") as opened:
+        with self.reading(MANIFEST):
+            files = list(self.manifest["files"])
+        for file in files:
+            with self.reading(file) as path, safe_open(path, "pt") as opened:
                 for key in opened.keys():  # noqa: SIM118
-                    name, _, start = key.rpartition("@")
+                    name, start = (key, "0") if self.is_export else key.rsplit("@", 1)
                     pieces[name].append(Piece(int(start), opened.get_slice(key).get_shape(), file, key))
-        return {name: sorted(found) for name, found in pieces.items()}
+        return (
+            self._restacked(pieces) if self.is_export else {n: sorted(found) for n, found in pieces.items()}
+        )
+
+    def _restacked(self, pieces: dict[str, list[Piece]]) -> dict[str, list[Piece]]:
+        """An export's pieces, with those of the backbone under our names."""
+        shape = BackboneShape(**self.manifest["architecture"]["backbone"])
+        for ours, theirs in transformers_names(shape).items():
+            if parts := [piece for name in theirs for piece in pieces.pop(name, ())]:
+                starts = accumulate((part.shape[0] for part in parts), initial=0)
+                pieces[f"backbone.{ours}"] = [part._replace(start=next(starts)) for part in parts]
+        return dict(pieces)
 
     def _read(self, piece: Piece) -> Tensor:
         # Opened anew each time: all that was read through an open file stays in the process's memory.
-        with self._reading(piece.file) as path, safe_open(path, "pt") as opened:
+        with self.reading(piece.file) as path, safe_open(path, "pt") as opened:
             return opened.get_tensor(piece.key)
 
     @contextmanager
-    def _reading(self, file: str) -> Iterator[Path]:
+    def reading(self, file: str) -> Iterator[Path]:
+        """The file's path, never outside the folder. What fails in making sense of it counts as damage."""
         try:
-            yield self.folder / Path(file).name
-        except (OSError, ValueError, RuntimeError, EOFError, UnpicklingError, SafetensorError) as error:
-            reason = str(error).partition("\n")[0]
+            yield self.folder / (BACKBONE if file.startswith(f"{BACKBONE}/") else "") / Path(file).name
+        except (*UNREADABLE, *MALFORMED) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise DamagedCheckpoint(f"The checkpoint {self.folder} is damaged: {file}: {reason}") from None
 
 
@@ -185,16 +216,14 @@ def write_checkpoint(
             }
             rows = {key: value for key, value in rows.items() if value.numel()}
             if rows and not (kind == "frozen" and same_frozen):
-                safetensors.torch.save_file(rows, file := draft / f"{kind}-{rank():05}.safetensors")
-                file.chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the umask.
-                _flush(file)
+                write_tensors(draft / f"{kind}-{rank():05}.safetensors", rows)
 
     def finish() -> None:
         files = sorted(file.name for file in draft.glob("*.safetensors"))
-        (draft / "tokenizer.json").write_text(json.dumps(tokenizer))
+        (draft / TOKENIZER).write_text(json.dumps(tokenizer))
         (draft / MANIFEST).write_text(json.dumps({"format": FORMAT, **manifest, "files": files}, indent=1))
         write_callback_states(draft, callbacks)
-        for name in ("tokenizer.json", MANIFEST):
+        for name in (TOKENIZER, MANIFEST):
             _flush(draft / name)
         draft.rename(folder)
 
@@ -202,6 +231,12 @@ def write_checkpoint(
         if failure := _together(action if everyone or rank() == 0 else lambda: None):
             shutil.rmtree(draft, ignore_errors=True)
             raise PalixError(f"Cannot save {folder}: {failure}. Earlier checkpoints are untouched.")
+
+
+def write_tensors(file: Path, tensors: dict[str, Tensor]) -> None:
+    safetensors.torch.save_file(tensors, file, metadata={"format": "pt"})
+    file.chmod(file.parent.stat().st_mode & 0o666)  # safetensors ignores the umask.
+    _flush(file)
 
 
 def write_callback_states(folder: Path, states: Mapping[str, Any]) -> None:

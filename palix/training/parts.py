@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
 
 PartName = Literal["vision", "projector", "encoder", "decoder", "positions", "embeddings", "new_tokens"]
 
@@ -29,6 +29,9 @@ class Lora:
     def __post_init__(self) -> None:
         if self.rank < 1:
             raise ValueError("rank is 1 or more")
+
+    def merged(self, weight: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return weight + b @ a * self.alpha / self.rank
 
 
 def part_of(name: str) -> PartName:

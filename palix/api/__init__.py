@@ -1,0 +1,1 @@
+"""What `palix.load` gives: a model to ask, what it takes, and what it returns."""

@@ -1,0 +1,65 @@
+"""Draws predictions: boxes on a picture, and text beneath it."""
+
+import textwrap
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+
+from palix.records import Box
+
+TRUE, PREDICTED = "lime", "magenta"
+SMALLEST = 320
+"""The longer side below which a picture is enlarged, as text would cover it."""
+
+
+def draw(
+    frames: Sequence[Image.Image],
+    *,
+    boxes: Sequence[Box] = (),
+    truth: Sequence[Box] = (),
+    texts: Sequence[str] = (),
+    side: int | None = None,
+) -> Image.Image:
+    """The frames in a row, above the texts. Boxes lie on the first, whose longer side becomes `side`."""
+    picture = _in_a_row(frames, side := side or max(SMALLEST, *frames[0].size))
+    scale, letter = side / max(frames[0].size), max(14, side // 45)
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(letter)
+
+    def outline(box: Box, colour: str) -> tuple[float, float]:
+        x0, y0, x1, y1 = (corner * scale for corner in box.box)
+        pen.rectangle((x0, y0, max(x0, x1), max(y0, y1)), outline=colour, width=letter // 7)
+        return x0, y0
+
+    for box in truth:
+        outline(box, TRUE)
+    for box in sorted(boxes, key=lambda box: box.score):  # The surest label ends on top.
+        (x, y), label = outline(box, PREDICTED), " ".join(f"{box.label} {box.score:.2f}".split())
+        x = max(0, min(x + letter / 5, picture.width - font.getlength(label)))
+        y = max(0, min(y + letter / 7, picture.height - 1.3 * letter))
+        pen.text((x, y), label, PREDICTED, font, stroke_width=letter // 14, stroke_fill="white")
+    return _above(picture, texts, letter) if texts else picture
+
+
+def _in_a_row(frames: Sequence[Image.Image], side: int) -> Image.Image:
+    """All at the height that the first has with a longer side of `side`."""
+    height = frames[0].height * side / max(frames[0].size)
+    fitted = [
+        frame.resize((max(1, round(frame.width * height / frame.height)), max(1, round(height))))
+        for frame in frames
+    ]
+    row, left = Image.new("RGB", (sum(frame.width for frame in fitted), fitted[0].height)), 0
+    for frame in fitted:
+        row.paste(frame, (left, 0))
+        left += frame.width
+    return row
+
+
+def _above(picture: Image.Image, texts: Sequence[str], letter: int) -> Image.Image:
+    width, spacing, margin = max(SMALLEST, picture.width), round(1.3 * letter), letter // 3
+    lines = [line for text in texts for line in textwrap.wrap(text, int(1.75 * width / letter), max_lines=4)]
+    page = Image.new("RGB", (width, picture.height + spacing * len(lines) + 2 * margin), "white")
+    page.paste(picture)
+    pen, font = ImageDraw.Draw(page), ImageFont.load_default(letter)
+    for number, line in enumerate(lines):
+        pen.text((margin, picture.height + margin + number * spacing), line, "black", font)
+    return page
