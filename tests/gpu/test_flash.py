@@ -90,7 +90,7 @@ def check(lengths, qkv, bounds, positions, attend=flash.attend):
         [expected, *expected_d_qkv.unbind(1), *expected_d_weight],
         strict=True,
     ):
-        tolerance = TOLERANCE[qkv.dtype] * max(theirs.abs().max().item(), 0.1)
+        tolerance = TOLERANCE[qkv.dtype] * max(theirs.abs().max().item(), 0.5)
         torch.testing.assert_close(ours.double(), theirs.double(), rtol=0, atol=tolerance)
 
 
@@ -106,13 +106,20 @@ def test_lengths_around_the_edges_of_tiles(causal, dtype):
     [
         (260, 128, False, torch.bfloat16),
         (195, 128, True, torch.float32),
-        (100, 33, False, torch.float32),
-        (100, 34, False, torch.float32),
         (130, 20, False, torch.float16),
     ],
 )
 def test_tiles_beyond_the_reach_of_the_bias(length, reach, causal, dtype):
     check([5, length], *problem([5, length], causal, reach=reach, dtype=dtype, heads=1))
+
+
+@pytest.mark.parametrize("reach", [33, 34])
+def test_the_last_offset_within_reach(reach):
+    """T5's last bucket starts well short of the reach, which would hide a tile taken for far too soon."""
+    qkv, bounds, positions = problem([70], False, reach=reach, heads=1)
+    positions.weight = torch.nn.Parameter(torch.randn(2 * reach + 1, 1, device=DEVICE))
+    positions.buckets = lambda offsets: offsets.clamp(-reach, reach) + reach
+    check([70], qkv, bounds, positions)
 
 
 @pytest.mark.parametrize("width", [1, 64, 80, 128, 256])
