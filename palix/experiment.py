@@ -52,6 +52,7 @@ class Experiment:
     parts: dict[PartName, Part] = field(default_factory=dict)
     lora: Lora | None = None
     activation_checkpointing: bool = False
+    compile: bool | None = None
     shard_size: int | None = None
     checkpoint: Saving = field(default_factory=Saving)
     callbacks: dict[str, Any] = field(default_factory=dict)
@@ -133,6 +134,7 @@ class Experiment:
             parts=self.parts,
             lora=self.lora,
             activation_checkpointing=self.activation_checkpointing,
+            compile=self.compile,
             shard_size=self.shard_size,
             seed=self.seed,
         )

@@ -44,7 +44,8 @@ def attend(
     same, query, key = key is value, query.to(dtype), key.contiguous().to(dtype)
     value = key if same else value.contiguous().to(dtype)
 
-    learning = torch.is_grad_enabled() and query.requires_grad
+    inputs = (query, key, value, offset_bias)
+    learning = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
     most = MAX_SCORES if query.is_cpu else GPU_FACTOR * MAX_SCORES
     if sequences * heads * queries * keys <= most or (learning and min(queries, keys) <= LONG):
         return _attend_block(query, key, value, offset_bias, key_bias, dropout, 0).to(given)

@@ -7,11 +7,12 @@ from functools import cached_property
 from torch import nn
 
 from palix.data.processor import Encoded
+from palix.model.attention import is_worth_folding
 from palix.model.config import Architecture
 from palix.model.palix import PaLIX
-from palix.model.scores import MAX_SCORES, WORTH_COMPILING
+from palix.model.scores import LONG, WORTH_COMPILING
 from palix.model.tagger import Tagger
-from palix.model.vocabulary import LOGITS_AT_ONCE
+from palix.model.vocabulary import chunk_size
 from palix.training.sharding import blocks
 
 FLOAT = 4
@@ -113,7 +114,7 @@ class Footprint:
             return 4 * FLOAT * len(batch) * self.net.tags.out_features
         shape, trains = self.architecture.backbone, self.net.backbone.vocabulary.embedding.requires_grad
         rows = shape.vocabulary + self.architecture.added_tokens
-        chunk = min(sum(target_lengths(batch)), max(256, LOGITS_AT_ONCE // rows))
+        chunk = min(sum(target_lengths(batch)), chunk_size(rows))
         return rows * (shape.width * (self.item + (self.item + FLOAT) * trains) + 2 * chunk * self.item)
 
     # Each layer is given as its input, and all that it keeps.
@@ -127,28 +128,35 @@ class Footprint:
         return self._self_attention_and_feed([len(example.tokens) for example in batch])
 
     def decoder_layer(self, batch: Sequence[Encoded]) -> tuple[float, float]:
-        lengths = target_lengths(batch)
+        shape, lengths = self.architecture.backbone, target_lengths(batch)
         entry, inside = self._self_attention_and_feed(lengths)
-        keys = sum(len(example.tokens) for example in batch)
-        scores = sum(len(example.tokens) * (example.size - len(example.tokens)) for example in batch)
-        return entry, inside + self._norm(sum(lengths)) + self._attention(sum(lengths), keys, scores)
+        keys = [len(example.tokens) for example in batch]
+        queries = [example.size - len(example.tokens) for example in batch]
+        inner = shape.heads * shape.head_width
+        if is_worth_folding(shape, queries, keys):
+            rows = 2 * sum(queries) * (inner + shape.heads * shape.width)
+        else:
+            rows = 2 * (sum(queries) + sum(keys)) * inner
+        return entry, inside + self._norm(sum(lengths)) + self._attention(rows, queries, keys)
 
     def _self_attention_and_feed(self, lengths: Sequence[int]) -> tuple[float, float]:
         shape, tokens = self.architecture.backbone, sum(lengths)
         feed = self.item * tokens * shape.hidden_width * (4 if shape.gated else 2)
-        attention = self._attention(tokens, tokens, sum(length**2 for length in lengths))
+        rows = 4 * tokens * shape.heads * shape.head_width
+        # A GPU's kernel keeps no weights.
+        attention = self._attention(rows, lengths, lengths) if self.device == "cpu" else self.item * rows
         return FLOAT * tokens * shape.width, 2 * self._norm(tokens) + attention + feed
 
     def _norm(self, tokens: int) -> float:
-        """Its input and output. The CPU has no fused kernel, and keeps the normalised input as well."""
-        return tokens * self.architecture.backbone.width * (FLOAT * (1 + (self.device == "cpu")) + self.item)
+        """Its input and output."""
+        return tokens * self.architecture.backbone.width * (FLOAT + self.item)
 
-    def _attention(self, queries: int, keys: int, scores: int) -> float:
-        """Large score matrices are recomputed, and the CPU does small ones in float32."""
-        shape = self.architecture.backbone
-        inner, weights = shape.heads * shape.head_width, shape.heads * scores
-        item = FLOAT if self.device == "cpu" and inner * scores <= WORTH_COMPILING else self.item
-        return item * (2 * (queries + keys) * inner + (weights if weights <= MAX_SCORES else 0))
+    def _attention(self, rows: int, queries: Sequence[int], keys: Sequence[int]) -> float:
+        """`rows` counts inputs and output. Long ones keep no weights, and a CPU's small ones are float32."""
+        shape, pairs = self.architecture.backbone, list(zip(queries, keys, strict=True))
+        is_small = shape.heads * shape.head_width * sum(q * k for q, k in pairs) <= WORTH_COMPILING
+        weights = shape.heads * sum(q * k for q, k in pairs if min(q, k) <= LONG)
+        return (FLOAT if self.device == "cpu" and is_small else self.item) * (rows + weights)
 
     @cached_property
     def weight_copies(self) -> float:

@@ -28,6 +28,7 @@ VARIANTS = {
         "activation_checkpointing=true",
     ),
     "lora": ("lora.rank=3",),
+    "compiled": ("compile=true", "activation_checkpointing=true"),
 }
 BEAMS = "data.eval.captions.decoding={beams: 2, max_tokens: 16}"
 

@@ -9,7 +9,9 @@ from itertools import accumulate
 import pytest
 import torch
 
+from palix.model import attention
 from palix.model.attention import PositionBias
+from palix.model.backbone import Backbone
 from palix.model.config import BackboneShape
 
 flash = pytest.importorskip("palix.model.flash", reason="needs triton")
@@ -58,6 +60,28 @@ def plain_attention(qkv, lengths, offset_bias):
         bias = offset_bias.double()[:, places - places[:, None] + max(lengths) - 1]
         outputs.append(((query @ key.mT + bias).softmax(-1) @ value).transpose(0, 1))
     return torch.cat(outputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_backbone_gives_the_same_with_the_kernels_as_without(monkeypatch, dtype):
+    torch.manual_seed(0)
+    sizes = {"width": 16, "hidden_width": 16, "encoder_layers": 1, "decoder_layers": 1, "vocabulary": 9}
+    backbone = Backbone(BackboneShape(heads=2, head_width=8, max_distance=20, **sizes), 1001).to(DEVICE)
+    for weight in backbone.parameters():
+        torch.nn.init.normal_(weight, std=0.4)
+    inputs, targets = torch.randn(75, 16, device=DEVICE), torch.randint(3, (41,), device=DEVICE)
+    results = []
+    for kernels in (True, False):
+        monkeypatch.setattr(attention, "suits_flash", lambda _, kernels=kernels: kernels)
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            memory = backbone.encode(inputs, [70, 5])
+            total, _ = backbone.vocabulary.loss(backbone.decode(memory, targets, [[35, 2], [4]]), targets)
+            with torch.no_grad():
+                scores = backbone.log_probs(memory, targets, [[35, 2], [4]])
+        gradients = torch.autograd.grad(total, list(backbone.parameters()), materialize_grads=True)
+        results.append((scores, torch.cat([gradient.flatten() for gradient in gradients])))
+    for found, expected in zip(*results, strict=True):
+        assert 0 < (found - expected).norm() < TOLERANCE[dtype] * expected.norm()
 
 
 def problem(lengths, causal, *, width=32, heads=2, reach=20, dtype=torch.float32, bias_dtype=torch.float32):

@@ -1,10 +1,13 @@
 """The same recipe gives the same training on any number of processes."""
 
+import shutil
+
 import pytest
 import torch
 from pytest import approx
 
 from palix.training.checkpoint import Checkpoint
+from palix.training.compiling import repays_compiling
 from tests.training.launching import logged
 from tests.training.probes import seen
 from tests.training.runs import start
@@ -75,6 +78,30 @@ def test_each_of_two_ranks_holds_about_half(finished):
 def test_recomputed_activations_change_nothing(finished):
     run = finished(*ADAFACTOR, "activation_checkpointing=true", on="fsdp")
     assert_same_training(run, finished(*ADAFACTOR))
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_compiled_blocks_change_nothing(finished, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    run = finished("compile=true", "activation_checkpointing=true", on="fsdp")
+    assert list(tmp_path.glob("fxgraph/*"))
+    assert_same_training(run, finished())
+
+
+@pytest.mark.parametrize(
+    ("device", "limits", "compiles"),
+    [
+        ("cuda", {"max_steps": 5000}, True),
+        ("cuda", {"max_time": "00:01:00:00"}, True),
+        ("cuda", {"max_steps": 300}, False),
+        ("cuda", {"max_steps": 5000, "max_time": "00:00:03:00"}, False),
+        ("cpu", {"max_steps": 5000}, False),
+    ],
+)
+def test_long_runs_on_a_gpu_are_compiled(plain_trainer, device, limits, compiles):
+    trainer = plain_trainer(**limits)
+    trainer.strategy._root_device = torch.device(device)
+    assert repays_compiling(trainer) == compiles
 
 
 @pytest.mark.parametrize("overrides", [(), (*ADAFACTOR, "activation_checkpointing=true")])
