@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from palix.errors import BadRow, PalixError
 
@@ -56,24 +55,30 @@ def filesystem_of(place: Any) -> tuple[Any, str]:
 
 
 @contextmanager
-def reaching(place: object, failure: type[PalixError] = PalixError) -> Iterator[None]:
+def reaching(place: object) -> Iterator[None]:
     """Names what could not be read. Each fsspec backend has errors of its own, with no common base."""
     try:
         yield
     except PalixError:
         raise
-    except ImportError as error:
-        raise PalixError(f"{place} needs a package that is not installed: {error}") from error
-    except FileNotFoundError as error:
-        raise failure(f"{place} does not exist, or cannot be reached. Check the path.") from error
     except Exception as error:
-        raise failure(f"{place} cannot be read ({str(error) or type(error).__name__}). Check it.") from error
+        raise _explained(error, place, PalixError) from error
+
+
+def _explained(error: Exception, place: object, failure: type[PalixError]) -> PalixError:
+    if isinstance(error, PalixError):
+        return error
+    if isinstance(error, ImportError):
+        return PalixError(f"{place} needs a package that is not installed: {error}")
+    if isinstance(error, FileNotFoundError):
+        return failure(f"{place} does not exist, or cannot be reached. Check the path.")
+    return failure(f"{place} cannot be read ({str(error) or type(error).__name__}). Check it.")
 
 
 def read_range(place: Any, start: int, stop: int) -> bytes:
     """These bytes of a file, or fewer if it ends first."""
     if isinstance(place, Path):
-        with place.open("rb") as file:
+        with io.FileIO(place) as file:
             file.seek(start)
             return file.read(stop - start)
     filesystem, name = filesystem_of(place)
@@ -85,47 +90,52 @@ def read_range(place: Any, start: int, stop: int) -> bytes:
 class Contents(bytes):
     """A file's bytes, which print as its name."""
 
-    name: str
-
-    def __new__(cls, data: bytes, name: str = "a file held in memory") -> Self:
-        contents = super().__new__(cls, data)
-        contents.name = name
-        return contents
+    name = "A file held in memory"
 
     def __str__(self) -> str:
         return self.name
 
 
-class Stored(ABC):
+class Stored:
     """A file that a row names, and that is fetched only if its pixels are wanted. It prints as its name."""
 
-    @abstractmethod
-    def _read(self) -> bytes: ...
+    _contents: Contents | None = None
 
-    @cached_property
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def _read(self) -> bytes:
+        raise NotImplementedError
+
+    @property
     def contents(self) -> Contents:
-        with reaching(self, BadRow):
-            data = self._read()
-        if len(data) > MAX_FILE_BYTES:
-            raise BadRow(f"{self} has over {MAX_FILE_BYTES:,} bytes. Put it on the disk, or cut it up.")
-        return Contents(data, str(self))
+        if self._contents is None:
+            try:
+                contents = Contents(self._read())
+            except Exception as error:
+                raise _explained(error, self, BadRow) from None
+            if len(contents) > MAX_FILE_BYTES:
+                raise BadRow(f"{self} has over {MAX_FILE_BYTES:,} bytes. Put it on the disk, or cut it up.")
+            contents.name, self._contents = self.name, contents
+        return self._contents
+
+    def __str__(self) -> str:
+        return self.name
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self)!r})"
+        return f"{type(self).__name__}({self.name!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stored) and str(other) == str(self)
+        return isinstance(other, Stored) and other.name == self.name
 
     def __hash__(self) -> int:
-        return hash(str(self))
+        return hash(self.name)
 
 
 class Remote(Stored):
     def __init__(self, place: Any) -> None:
+        super().__init__(str(place))
         self.place = place
-
-    def __str__(self) -> str:
-        return str(self.place)
 
     def _read(self) -> bytes:
         if isinstance(self.place, str) and self.place.partition(":")[0].lower() not in PROTOCOLS_IN_ROWS:

@@ -53,8 +53,8 @@ def read_frames(clip: Clip) -> list[Image.Image]:
     """
     import av
 
-    if type(clip.path) is bytes:  # So that messages give a name, and not the bytes.
-        clip = replace(clip, path=Contents(clip.path, "A video held in memory"))
+    if type(clip.path) is bytes:  # So that messages do not spell the bytes out.
+        clip = replace(clip, path=Contents(clip.path))
     if clip.frames < 1 or clip.reader not in ("pyav", "decord"):
         raise PalixError(
             f"Cannot read {clip.frames} frames with {clip.reader!r}. Ask for 1 or more, with pyav or decord."

@@ -1,4 +1,9 @@
+import gc
+import multiprocessing
 import pickle
+import re
+import sys
+from pathlib import Path
 
 import lightning as L
 import pytest
@@ -105,3 +110,25 @@ def test_micro_batches_hold_each_example_once_within_the_budget(shapes, budget):
     for group in groups:
         assert len({examples[index].resolution for index in group}) == 1
         assert len(group) == 1 or sum(examples[index].size for index in group) <= budget
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_forked_worker_shares_the_manifest(tmp_path):
+    """Were rows Python objects, reading one would write its reference count, and so copy its page."""
+    lines = (f"photos/{n // 2}.jpg,{'A dog runs on the beach. ' * 8}{n}\n" for n in range(40_000))
+    (path := tmp_path / "rows.csv").write_text("image,caption\n" + "".join(lines))
+    rows = Captioning(path).rows
+    rows.id(0)
+
+    def private_bytes():
+        return 1024 * int(re.search(r"Private_Dirty: +(\d+)", Path("/proc/self/smaps_rollup").read_text())[1])
+
+    def read_every_page():
+        gc.freeze()  # A collection would touch all of pytest's own objects.
+        before = private_bytes()
+        assert all(rows[index].texts("caption") and rows.id(index) for index in range(0, len(rows), 4))
+        assert private_bytes() - before < path.stat().st_size / 3
+
+    (worker := multiprocessing.get_context("fork").Process(target=read_every_page)).start()
+    worker.join()
+    assert worker.exitcode == 0

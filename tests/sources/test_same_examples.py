@@ -57,7 +57,9 @@ class Saver:
         return self.request.getfixturevalue(fixture)
 
     def images(self, folder="."):
-        return [self.write(f"{folder}/{name}", data) for name, data in IMAGES.items()][0].parent
+        for name, data in IMAGES.items():
+            self.write(f"{folder}/{name}", data)
+        return self.tmp_path / folder
 
     def table(self, name, rows=ROWS, **dialect):
         self.images()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from palix.errors import PalixError
 Row = Mapping[str, Any]
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """Equal for column names that differ only in case or spacing."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())

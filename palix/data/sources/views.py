@@ -158,8 +158,10 @@ class Shards(Source):
         number, within = self._find(index)
         shard = self.shards[number]
         stored = shard[within]
+        if self._one_root and shard.columns == self.columns:
+            return stored
         row = {name: self._rooted(stored[own], shard) for name, own in self._names[number].items()}
-        return row if len(row) == len(self.columns) else dict.fromkeys(self.columns) | row
+        return dict.fromkeys(self.columns) | row
 
     def __str__(self) -> str:
         return self.name
@@ -183,7 +185,7 @@ class Shards(Source):
         return values
 
     def _find(self, index: int) -> tuple[int, int]:
-        index = range(len(self))[index]
+        index = range(self._starts[-1])[index]
         number = bisect_right(self._starts, index) - 1
         return number, index - self._starts[number]
 
