@@ -1,58 +1,65 @@
 """Checks a recipe's data and shows what the model will see, without loading weights."""
 
 import argparse
-import json
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from palix.cli import add_recipe_arguments, run
+
+
+def count(text: str) -> int:
+    if (number := int(text)) < 0:
+        raise ValueError
+    return number
+
+
+def count_or_all(text: str) -> int:
+    return sys.maxsize if text == "all" else count(text)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="palix preview", description=__doc__)
     add_recipe_arguments(parser)
     parser.add_argument(
-        "--json", type=int, metavar="N", help="print the first N training examples, a line each"
+        "--json", type=count, metavar="N", help="print the first N training examples, a line each"
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a page of each task's examples")
+    parser.add_argument(
+        "--examples", type=count, default=8, metavar="N", help="of each task, on the page (8)"
+    )
+    parser.add_argument(
+        "--check",
+        type=count_or_all,
+        metavar="N|all",
+        help="how many rows of each task to read (as many as a few seconds allow)",
     )
     arguments = parser.parse_intermixed_args(argv)
 
-    from palix import metrics, recipe, report
+    from palix import metrics, recipe
     from palix.console import say
-    from palix.data.order import draws
     from palix.experiment import Experiment
-    from palix.records import END, IMAGE
+    from palix.output import Output
+    from palix.previewing import page, terminal
+    from palix.previewing.checks import check_tasks
 
+    out = arguments.html and Output(arguments.html, "a preview", lambda opening: page.MARK in opening)
     experiment = Experiment.of(recipe.load(arguments.recipe, arguments.overrides))
-    mixture, processor = experiment.mixture, experiment.blueprint().processor()
-    mixture.prepare(processor, experiment.steps)
+    mixture = experiment.mixture
+    mixture.prepare(experiment.blueprint().processor(), experiment.steps)
     mixture.try_tasks()
     for name in {name for task in mixture.eval.values() for name in task.metrics}:
         metrics.create(name)
-    steps, decode = mixture.training_steps(), processor.tokenizer.decode
-    bad_rows: list[tuple[str, str]] = []
-
-    def shown(slot: int, task: str, draw: int) -> dict:
-        _, encoded = steps.draw(task, draw, steps.processors_at(slot // steps.batch_size)[task], bad_rows)
-        return {
-            "task": task,
-            "id": encoded.id,
-            "prompt": decode([id for id in encoded.tokens if id not in (IMAGE, END)]),
-            "targets": [decode(target.ids) for target in encoded.targets],
-            "images": len(encoded.frames),
-        }
 
     if arguments.json is not None:
-        for slot, (task, draw) in enumerate(draws(steps.weights, 0, arguments.json)):
-            print(json.dumps(shown(slot, task, draw)))
-    else:
-        report.mixture(mixture)
-        examples = [shown(0, task, draw) for task in steps.weights for draw in range(2)]
-        rows = [
-            (e["task"], e["images"], e["prompt"][:300], "\n".join(t[:300] for t in e["targets"]))
-            for e in examples
-        ]
-        report.table(("task", "images", "prompt", "targets"), rows)
-    for reason in dict.fromkeys(reason for _, reason in bad_rows):
-        say(f"Skipped {reason}", "yellow")
+        terminal.print_examples(mixture, arguments.json)
+        if not out and arguments.check is None:
+            return
+    checks = check_tasks(mixture, arguments.check)
+    table, warnings = terminal.show(checks, mixture, examples=not out)
+    if out:
+        out.write(page.render(arguments.recipe, checks, table, warnings, arguments.examples))
+        say(f"Wrote {out.path}.")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,14 @@
 """What the commands tell a person before and after a run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import lightning as L
-from rich import box
-from rich.table import Table
-from rich.text import Text
 
 from palix.callbacks.evaluation import latest_predictions
-from palix.console import console, printable, say
+from palix.console import say, table
 from palix.data.audit import Audit
+from palix.data.copies.search import Findings
 from palix.data.demo.sources import Generated
 from palix.data.mixture import Mixture
 from palix.data.task import Task
@@ -18,36 +16,68 @@ from palix.experiment import Experiment
 from palix.records import Prediction
 
 SAMPLES = 4
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    shown = Table(*headings, box=box.SIMPLE_HEAD)
-    for column in shown.columns:
-        column.overflow = "fold"
-    for row in rows:
-        shown.add_row(*(Text(printable(cell)) for cell in row))
-    if shown.row_count:
-        console.print(shown)
+UNREAD_SHOWN = 20
 
 
 def mixture(data: Mixture) -> None:
     """Each training task's size, share, and how often a run of this length goes through it."""
-    examples = (data.steps or 0) * data.global_batch_size
-    rows = []
-    for name, share in data.shares.items():
-        size = data.train[name].size
-        steps_per_epoch = size / (share * data.global_batch_size)
-        epochs = f"{share * examples / size:,.2f}" if examples else f"1 in {steps_per_epoch:,.0f} steps"
-        rows.append((name, f"{size:,}", f"{share:.1%}", epochs))
+    rows = [(name, f"{data.train[name].size:,}", *share_and_epochs(data, name)) for name in data.shares]
     table(("task", "rows", "share", "epochs"), rows)
-    for held_out, trained, files in data.overlaps():
-        say(
-            f"data.eval.{held_out} is not held out: data.train.{trained} has {files:,} of its files.",
-            "yellow",
+    for warning in held_out(data):
+        say(warning, "yellow")
+
+
+def share_and_epochs(data: Mixture, name: str) -> tuple[str, str]:
+    share = data.shares[name]
+    steps_per_epoch = data.train[name].size / (share * data.global_batch_size)
+    epochs = f"{data.steps / steps_per_epoch:,.2f}" if data.steps else f"1 in {steps_per_epoch:,.0f} steps"
+    return f"{share:.1%}", epochs
+
+
+def held_out(data: Mixture) -> Iterator[str]:
+    """What is kept out of training, and what should be."""
+    if data.findings and data.findings.trained:
+        yield from _found(data.findings)
+    for name, rows in data.left_out.items():
+        if rows:
+            total = data.train[name].size + len(rows)
+            yield f"data.exclude leaves out {len(rows):,} of the {total:,} rows of data.train.{name}."
+    if data.exclusion and not data.findings and (unmet := data.exclusion.unmet):
+        yield (
+            f"data.exclude: no training row has {len(unmet):,} of its {len(data.exclusion.copies):,} images, "
+            f"such as {min(copy.image for copy in unmet)}. If the data has changed, run `palix dedup` again."
         )
-    if not any(map(_is_demo, data.train.values())):
+    for exam, trained, files in data.overlaps():
+        yield (
+            f"data.eval.{exam} is not held out: data.train.{trained} has {files:,} of its files. "
+            "data.exclude=dedup leaves them out."
+        )
+    if data.train and not any(map(_is_demo, data.train.values())):
         for name in (name for name, task in data.eval.items() if _is_demo(task)):
-            say(f"data.eval.{name} is still the demo corpus. Give it a source, or set it to null.", "yellow")
+            yield f"data.eval.{name} is still the demo corpus. Give it a source, or set it to null."
+
+
+def copies(findings: Findings) -> None:
+    table(
+        ("image", "matches"),
+        [(copy.image, "\n".join(copy.matches[:3])) for copy in findings.copies[:SAMPLES]],
+    )
+    for reason in findings.unread[:UNREAD_SHOWN]:
+        say(f"Skipped: {reason}", "yellow")
+    for line in _found(findings):
+        say(line)
+
+
+def _found(findings: Findings) -> Iterator[str]:
+    if not findings.trained:
+        yield "There is nothing to compare: both data.train and data.eval need images, and not the demo's."
+        return
+    yield (
+        f"{len(findings.copies):,} of {findings.trained:,} training images are near-copies of the "
+        f"{findings.held_out:,} evaluation images."
+    )
+    if findings.unread:
+        yield f"{len(findings.unread):,} images could not be read, and so were not compared."
 
 
 def _is_demo(task: Task) -> bool:

@@ -2,6 +2,7 @@
 model: tiny
 data:
   global_batch_size: 32
+  exclude: dedup  # Benchmarks share photos, so no task trains on a near-copy of any task's evaluation images.
   train: &tasks
     captioning: {extends: demo/captioning.yaml}
     vqa: {extends: demo/vqa.yaml}

@@ -5,9 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from palix.data.audit import Audit
+from palix.data.copies.exclusion import Exclusion, KeptRows
+from palix.data.copies.listing import read_copies
+from palix.data.copies.search import Findings, find_copies
 from palix.data.order import capped_shares
 from palix.data.processor import Processor
 from palix.data.steps import MAX_REPLACEMENTS, EvaluationSteps, TrainingSteps, stage_at
@@ -24,6 +28,7 @@ SIZES = (
     "max_prompt_tokens",
     "max_target_tokens",
 )
+DEDUP = "dedup"
 EXAMINED = frozenset({"decoding", "evaluation", "labels"})
 
 
@@ -43,6 +48,8 @@ class Blend:
     max_prompt_tokens: int = 1024
     max_target_tokens: int = 512
     max_bad_share: float = 0.2
+    exclude: str | Path | None = None
+    """A list of images that `palix dedup` wrote, or the word `dedup`, to make one at start-up."""
     cache_gigabytes: float = 20.0
     workers: int | None = None
     """Unset: none when training on the CPU, whose cores the model needs, else up to 8 for each device."""
@@ -70,6 +77,10 @@ class Blend:
             task.taught_by = alike.get(name) or (next(iter(alike.values())) if len(alike) == 1 else None)
         self.steps: int | None = None
         self.audit = Audit(self.max_bad_share)
+        self.findings: Findings | None = None
+        self.exclusion: Exclusion | None = None
+        self.left_out: dict[str, Sequence[int]] = {}
+        """For each training task, the rows that `exclude` has taken from it."""
 
     def prepare(self, processor: Processor, steps: int | None) -> None:
         """Checks every task's data, for a run of this many steps. It needs no weights."""
@@ -85,6 +96,38 @@ class Blend:
                     raise PalixError(f"data.{role}.{name}: {error}") from None
         if self.train and not steps and len(self.resolutions) > 1:
             raise PalixError("data.resolutions divides up a run's steps, so set trainer.max_steps.")
+        learns = self.train or any(task.shots for task in self.eval.values())
+        if self.exclude and learns and not self.exclusion:
+            self.exclusion = exclusion = self._exclusion(self.exclude)
+            for task in (*self.train.values(), *self.eval.values()):
+                task.exclusion = exclusion
+            self.leave_out(
+                exclusion.rows_of({name: task for name, task in self.train.items() if task.weight})
+            )
+
+    def _exclusion(self, exclude: str | Path) -> Exclusion:
+        if exclude == DEDUP:
+            self.findings = find_copies(self.train, self.eval, self.workers)
+            return Exclusion(self.findings.copies)
+        try:
+            path = Path(exclude).expanduser()
+            return Exclusion(read_copies(path), path.parent)
+        except PalixError as error:
+            raise PalixError(f"data.exclude: {error}") from None
+
+    def leave_out(self, rows: Mapping[str, Sequence[int]]) -> None:
+        """The tasks shrink, so the slot order keeps all its promises for the rows that remain."""
+        self.left_out = dict(rows)
+        for name, indices in rows.items():
+            task = self.train[name]
+            task.rows = task.rows.whole if isinstance(task.rows, KeptRows) else task.rows
+            if len(indices) == task.size:
+                raise PalixError(
+                    f"data.train.{name}: data.exclude={self.exclude} leaves none of its {task.size:,} rows, "
+                    "as all have evaluation images. Evaluate on other images, or set data.exclude=null."
+                )
+            if indices:
+                task.rows = KeptRows(task.rows, task.size, indices)
 
     def uses(self) -> dict[str, dict[str, Any]]:
         """How to ask the trained model: in its training's words, and decoded as it was evaluated."""
@@ -100,9 +143,12 @@ class Blend:
         held_out = {name: files for name, task in self.eval.items() if (files := task.rows.files(task.size))}
         for trained, task in self.train.items() if held_out else ():
             seen = task.rows.files(task.size)
-            yield from (
-                (name, trained, len(both)) for name, files in held_out.items() if (both := files & seen)
-            )
+            for name, files in held_out.items():
+                both = files & seen
+                if self.exclusion:
+                    both = {file for file in both if not self.exclusion.entries_at(Path(file))}
+                if both:
+                    yield name, trained, len(both)
 
     def try_tasks(self) -> None:
         """Makes one example of each task, so that a wrong path or prompt shows before any weights load."""

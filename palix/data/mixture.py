@@ -37,6 +37,9 @@ class Mixture(Blend, L.LightningDataModule):
     def setup(self, stage: str) -> None:
         steps = self._steps_to_run() if stage == "fit" else self.steps or self._steps_to_run()
         self.prepare(self._module.blueprint.processor(), steps)
+        if self.exclusion and self._trainer.world_size > 1:
+            # Machines that each searched for themselves may have rounded a close call differently.
+            self.leave_out(self._trainer.strategy.broadcast(self.left_out))
         vars(self).pop("_cache", None)  # The ViT may have changed since the last run.
 
     def train_dataloader(self) -> Loader:

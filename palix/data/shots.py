@@ -16,7 +16,7 @@ from palix.errors import BadRow, PalixError
 from palix.records import Example
 
 if TYPE_CHECKING:
-    from palix.data.rows import Row
+    from palix.data.rows import Row, Rows
     from palix.data.task import Task
 
 MAX_SHOTS = 32
@@ -50,13 +50,18 @@ class Shots:
         if self.pool_size < 1:
             raise ValueError("pool_size is 1 or more")
 
+    def rows_for(self, task: Task) -> Rows:
+        """The rows that this task's shots come from."""
+        if self.pool is not None:
+            return task.open(self.pool)
+        return (
+            task.rows if self.group else task.training_rows or task.rows
+        )  # A group's rows lie in one split.
+
 
 class Episodes:
     def __init__(self, task: Task, shots: Shots) -> None:
-        if shots.pool is not None:
-            pool = task.open(shots.pool)
-        else:  # A group's rows lie in one split.
-            pool = task.rows if shots.group else task.training_rows or task.rows
+        pool = shots.rows_for(task)
         for name in task.required_columns(labelled=True):
             if name not in task.split_by and not pool.has(name):
                 raise PalixError(f"shots.pool: {pool.lacks(name)}")
@@ -93,12 +98,12 @@ class Episodes:
         )
 
     def _candidates(self, row: Row, rng: random.Random) -> Iterator[Example]:
-        """Solved examples, best first, and never one about the row's own image."""
-        own = self._subjects(row)
+        """Solved examples, best first, and never one about the row's own image or an excluded one."""
+        own, exclusion = self._subjects(row), self.task.exclusion
         for index in self._ranked(row, keyed(self.shots.seed, rng.getrandbits(64))):
             try:
                 other = self.pool[index]
-                if own & self._subjects(other):
+                if own & self._subjects(other) or (exclusion and exclusion.entries_for(other, self.task)):
                     continue
                 shot = self.task.complete(self.task.example(other, rng), other)
             except BadRow:

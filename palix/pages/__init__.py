@@ -21,9 +21,10 @@ def render(template_name: str, **values: Any) -> str:
     return _templates.get_template(template_name).render(values).encode(errors="backslashreplace").decode()
 
 
-def data_uri(image: Image.Image, longest_side: int = 448) -> str:
+def data_uri(image: Image.Image, longest_side: int = 448, *, exact: bool = False) -> str:
     """The image, shrunk to fit, as the `src` of an `<img>`."""
     shown, file = image.convert("RGB"), io.BytesIO()
     shown.thumbnail((longest_side, longest_side))
-    shown.save(file, "JPEG", quality=90, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    kind = "png" if exact else "jpeg"
+    shown.save(file, kind, quality=90, subsampling=0)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

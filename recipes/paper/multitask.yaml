@@ -3,6 +3,7 @@ extends: paper/base.yaml
 model: {vision: {resolution: 756}}
 data:
   global_batch_size: 256
+  exclude: dedup  # As in the paper: every training set, against every evaluation set.
   train: &benchmarks
     coco_captions: {extends: benchmarks/coco_captions.yaml, data_dir: "${data_dir}/coco"}
     textcaps: {extends: benchmarks/textcaps.yaml, data_dir: "${data_dir}/textcaps"}
