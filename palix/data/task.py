@@ -182,7 +182,7 @@ class Task(Options):
                 f"Its source has no split {self._split!r}, only: {', '.join(self.source)}. "
                 "Set `split` to one of these or, if they are a reader's arguments, add its `_target_`."
             )
-        return self.open(self.source[self._split])
+        return self.open(open_source(self.source[self._split]).for_role(self._split))
 
     @cached_property
     def training_rows(self) -> Rows | None:

@@ -25,10 +25,12 @@ def yolo(write, tmp_path):
     return boxes
 
 
-def test_yolo_outlines_confidences_and_keypoints_give_boxes(yolo):
+def test_yolo_outlines_confidences_and_keypoints_give_boxes(yolo, write):
     box = [(80, 40, 120, 60)]
     assert yolo("0 0.5 0.5 0.2 0.2 0.93") == yolo("0 0.4 0.4 0.6 0.5 0.5 0.6") == box
     assert yolo("0 0.5 0.5 0.2 0.2 0.1 0.1 2 0.9 0.9 2", keypoints=True) == box
+    write("data.yaml", "kpt_shape: [2, 3]\rnames: [cat]")
+    assert yolo("0 0.5 0.5 0.2 0.2 0.1 0.1 2 0.9 0.9 2", names=()) == box
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,20 @@ def test_files_named_for_splits_are_not_trained_on_together(pack, tmp_path, tiny
         len(Captioning(tmp_path, split="test").rows)
 
 
+def test_evaluation_never_falls_back_on_a_training_split(write, tmp_path):
+    for name in ("a/train", "a/test", "b/train", "b/test", "c/train"):
+        write(f"{name}.csv", f"image,caption\nimages/1.jpg,{name}")
+
+    def held_out(source):
+        (task := Captioning(source)).take_role(training=False)
+        return [row["caption"] for row in task.rows]
+
+    assert held_out(f"{tmp_path}/[ab]") == ["a/test", "b/test"]
+    assert held_out({"train": tmp_path / "a", "eval": tmp_path / "a"}) == ["a/test"]
+    with pytest.raises(PalixError, match="no split for eval, only: train"):
+        held_out(tmp_path / "c")
+
+
 def test_patterns(write, tmp_path):
     for name in ("b", "a", "c", "[a]"):
         write(f"{name}.csv", f"name\n{name}")

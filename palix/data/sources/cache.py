@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from uuid import uuid4
@@ -19,7 +20,8 @@ _VERSION_KEYS = (
     *("ETag", "etag", "Last-Modified", "LastModified", "last_modified", "mtime", "created"),
     *("generation", "blob_id", "Content-MD5", "Digest"),
 )
-_THIS_PROCESS = uuid4().hex
+_SECONDS_IN_USE = 60
+"""An entry this new may be about to be opened by the process that made it."""
 
 
 def cache_folder() -> Path:
@@ -63,7 +65,8 @@ def download(url: Path, target: Path) -> None:
 
 def _replace(entry: Path, make: Callable[[Path], object]) -> None:
     for outdated in entry.parent.glob("[0-9a-f]*"):
-        outdated.unlink()
+        if time.time() - outdated.stat().st_mtime > _SECONDS_IN_USE:
+            outdated.unlink()
     draft = entry.with_suffix(".draft")
     try:
         make(draft)
@@ -82,6 +85,6 @@ def _identify(path: Path) -> tuple[str, object]:
     filesystem, name = filesystem_of(path)
     filesystem.invalidate_cache(name)
     details = filesystem.info(name)
-    # With a server that tells no versions apart, an earlier run's entry cannot be trusted.
-    versions = [details[key] for key in _VERSION_KEYS if details.get(key)] or _THIS_PROCESS
+    # With a server that tells no versions apart, no earlier entry can be trusted.
+    versions = [details[key] for key in _VERSION_KEYS if details.get(key)] or uuid4()
     return str(path), (details.get("size"), versions)

@@ -26,7 +26,7 @@ _PALIGEMMA_BINS = 1024
 class Llava(Manifest):
     """A row per answer in each conversation: question, answer, earlier_turns, and the record's other keys.
 
-    It wraps `JsonList` or `JsonLines`. With `history=False`, each question stands alone.
+    The file is a JSON list or JSON Lines. With `history=False`, each question stands alone.
     """
 
     def __init__(
@@ -44,6 +44,8 @@ class Llava(Manifest):
         for place, record in self._records():
             with expecting("a LLaVA conversation", f"{self}, {self._unit} {place}"):
                 turns = _exchanges(record.pop("conversations"))
+            if "images" in record:
+                record.setdefault("image", record.pop("images"))
             for number, (question, answer) in enumerate(turns):
                 row = record | {"question": question, "answer": answer}
                 if "id" in record and len(turns) > 1:
@@ -57,13 +59,13 @@ def _exchanges(turns: Sequence[Row]) -> list[tuple[str, str | None]]:
     asked: list[str] = []
     for turn in turns:
         speaker, text = (turn["from"], turn["value"]) if "from" in turn else (turn["role"], turn["content"])
-        if speaker.lower() not in _SPEAKERS:
+        if (speaker := str(speaker).strip().lower()) not in _SPEAKERS:
             raise ValueError(f"a turn is from {speaker!r}, and not from {' or '.join(_SPEAKERS)}")
         if isinstance(text, list | dict):
             raise ValueError("a turn's value is not text")
-        if _SPEAKERS[speaker.lower()] == "asks":
+        if _SPEAKERS[speaker] == "asks":
             asked.append(_PLACEHOLDER.sub(" ", str(text)).strip())
-        elif _SPEAKERS[speaker.lower()] == "answers":
+        elif _SPEAKERS[speaker] == "answers":
             exchanges.append((" ".join(asked).strip(), text))
             asked = []
     if asked or not exchanges:  # An empty conversation is then a bad row, and is counted.

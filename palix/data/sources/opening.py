@@ -15,6 +15,7 @@ from palix.data.files import is_remote, locate, reaching, suffix_of
 from palix.data.sources.base import Source
 from palix.data.sources.captions import Msvd
 from palix.data.sources.classes import CelebA, ClassFolders, ImageNet
+from palix.data.sources.delimited import DELIMITED_SUFFIXES
 from palix.data.sources.documents import Funsd, Sroie
 from palix.data.sources.flickr8k import CAPTION_FILES, Flickr8k
 from palix.data.sources.formats import open_file, reader_of
@@ -24,6 +25,7 @@ from palix.data.sources.patterns import is_pattern, matches
 from palix.data.sources.questions import VQA_RAD_FILE, ChartQa, VqaRad
 from palix.data.sources.samples import MEDIA_COLUMNS, SIDECAR_SUFFIXES, ImageFolder
 from palix.data.sources.tables import PARQUET_SUFFIXES, InMemory, Parquet
+from palix.data.sources.text import JSON_LINES_SUFFIXES
 from palix.data.sources.views import SPLIT_NAME, Shards, Splits
 from palix.data.sources.voc import PascalVoc
 from palix.data.sources.webdataset import SHARD_SUFFIXES
@@ -57,6 +59,7 @@ _READERS_BY_LANDMARK: dict[str, Callable[[Path], Source]] = {
     "_annotations*.json*": lambda folder: _open_files(folder, [*folder.glob("_annotations*.json*")]),
     "annotations.jsonl": lambda folder: open_file(folder / "annotations.jsonl"),
 }
+_TABLE_SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_LINES_SUFFIXES, *PARQUET_SUFFIXES)
 _NOT_A_CLASS = re.compile(rf"{SPLIT_NAME.pattern}\d*|annotations|images", re.IGNORECASE)
 _SPLIT_IN_NAME = re.compile(rf"(?<![a-z]){SPLIT_NAME.pattern}(?![a-z])", re.IGNORECASE)
 _HUB_NAME = re.compile(r"(?!data/|datasets/)(\w[\w.-]*)/\w[\w.-]*")
@@ -133,16 +136,17 @@ def _open_by_contents(folder: Path) -> Source | None:
         return yolo
     if subfolders and all(SPLIT_NAME.fullmatch(path.name) for path in subfolders):
         return _by_subfolder(folder)
-    if any(_NOT_A_CLASS.fullmatch(path.name) for path in subfolders):
-        return None
-    if any(map(_has_sidecars, (inside, *map(_inside, subfolders[:1])))):
+    may_be_classes = not any(_NOT_A_CLASS.fullmatch(path.name) for path in subfolders)
+    if may_be_classes and any(map(_has_sidecars, (inside, *map(_inside, subfolders[:1])))):
         return ImageFolder(folder)
-    if len(subfolders) > 1:
+    if may_be_classes and len(subfolders) > 1:
         return ClassFolders(folder)
+    if tables := [p for p in inside if suffix_of(p) in _TABLE_SUFFIXES and SPLIT_NAME.fullmatch(p.stem)]:
+        return _open_files(folder, tables)
     if any(path.suffix.lower() in MEDIA_COLUMNS for path in inside):
-        return ImageFolder(folder)
+        return ImageFolder(folder) if may_be_classes else None
     for suffixes in (SHARD_SUFFIXES, PARQUET_SUFFIXES):  # Downloaders put a table of URLs beside each tar.
-        if shards := [path for path in inside if path.name.lower().endswith(suffixes)]:
+        if may_be_classes and (shards := [path for path in inside if suffix_of(path) in suffixes]):
             return _open_files(folder, shards)
     return None
 
@@ -178,4 +182,5 @@ def _open_files(folder: Path, files: Sequence[Path]) -> Source:
     for file in (files := sorted(files, key=str)):
         named = _SPLIT_IN_NAME.search(file.name)
         by_split[named[0].lower() if named else "train"].append(file)
-    return _FolderSplits(folder, by_split) if len(by_split) > 1 else _end_to_end(files, str(folder))
+    is_split = any(_SPLIT_IN_NAME.search(file.name) for file in files)
+    return _FolderSplits(folder, by_split) if is_split else _end_to_end(files, str(folder))

@@ -166,6 +166,13 @@ class Shards(Source):
     def __str__(self) -> str:
         return self.name
 
+    def of_split(self, split: str) -> Source:
+        return Shards((shard.of_split(split) for shard in self.shards), self.name)
+
+    def for_role(self, role: str) -> Source:
+        parts = [shard.for_role(role) for shard in self.shards]
+        return self if parts == self.shards else Shards(parts, self.name)
+
     def where(self, index: int) -> str:
         number, within = self._find(index)
         return self.shards[number].where(within)

@@ -21,8 +21,8 @@ from palix.data.sources.views import SPLIT_NAME, Splits
 from palix.errors import PalixError
 from palix.records import Box
 
-NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels/classes.txt")
-_NAMES_KEY = re.compile(rb"^(\xef\xbb\xbf)?names\s*:", re.MULTILINE)
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels/classes.txt")
+_NAMES_KEY = re.compile(rb"(^(\xef\xbb\xbf)?|[\r\n])names\s*:")
 _LINE = re.compile(r"\d+(\s+[-+\d.e]+){4,}")
 _OVERHANG = 1.5
 """Tools let boxes pass the image's edge a little. Beyond this, the numbers are pixels."""
@@ -39,7 +39,7 @@ class YoloDataset(Splits):
 
     @cached_property
     def parts(self) -> Mapping[str, Callable[[], Source]]:
-        settings = read_settings(self.path)
+        settings = _read_settings(self.path)
         splits = [split for split in ("train", "val", "valid", "test") if settings.get(split)]
         if "names" not in settings or not splits:
             raise PalixError(f"{self} is not a YOLO data set's file. It needs `names`, and `train` or `val`.")
@@ -69,7 +69,7 @@ class Yolo(NativeSource):
         folder: Holds images/ and labels/, or images with their labels beside them.
         names: The classes in order. By default, from a data.yaml or classes.txt there or in a folder above.
         images: Folders of images, or text files that list them, to use in place of the whole folder.
-        keypoints: Whether points follow each box. If not, a line of more numbers is an outline.
+        keypoints: Whether points follow each box, as a data.yaml may say. If not, a long line is an outline.
     """
 
     def __init__(
@@ -84,9 +84,14 @@ class Yolo(NativeSource):
         self.names, self.images, self.keypoints = names, images, keypoints
 
     @cached_property
+    def _settings(self) -> Row:
+        return {"names": list(self.names)} if self.names else _settings_near(self.root)
+
+    @cached_property
     def labels(self) -> Sequence[str]:  # type: ignore[override]
-        if names := self.names or class_names_near(self.root):
-            return tuple(names)
+        if "names" in self._settings:
+            with expecting("a YOLO data set", self.root):
+                return tuple(_names_in(self._settings))
         raise PalixError(
             f"{self.root} has YOLO labels, but no names for their classes. List them, a line each, in "
             "classes.txt there, or in the reader's `names`."
@@ -126,7 +131,9 @@ class Yolo(NativeSource):
     def _box(self, kind: float, *numbers: float) -> Box:
         if not (kind.is_integer() and 0 <= kind < len(self.labels)):
             raise ValueError(f"there is no class {kind:g} among the {len(self.labels)} names")
-        if len(numbers) <= 5 or self.keypoints:  # A fifth number is a detector's confidence.
+        if (
+            len(numbers) <= 5 or self.keypoints or "kpt_shape" in self._settings
+        ):  # A fifth number is a detector's confidence.
             x, y, width, height = numbers[:4]
             corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         else:
@@ -141,8 +148,8 @@ class Yolo(NativeSource):
 
 def open_yolo(folder: Path, inside: Sequence[Path]) -> Source | None:
     """The reader for a folder with these contents, if they are laid out as YOLO's."""
-    for path in settings_files(folder):
-        if "train" in read_settings(path) or "val" in read_settings(path):
+    for path in _settings_files(folder):
+        if "train" in _read_settings(path) or "val" in _read_settings(path):
             return YoloDataset(path)
     if folder / "images" in inside:
         inside = sorted((folder / "images").iterdir())
@@ -158,7 +165,7 @@ def open_yolo(folder: Path, inside: Sequence[Path]) -> Source | None:
     return Yolo(folder) if _LINE.fullmatch(first_line) else None
 
 
-def read_settings(path: Path) -> Row:
+def _read_settings(path: Path) -> Row:
     try:  # This loader leaves every value as text, so that a class can be called `no` or `007`.
         settings = yaml.load("".join(read_lines(path)), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -171,20 +178,19 @@ def read_settings(path: Path) -> Row:
     )
 
 
-def settings_files(folder: Path) -> list[Path]:
+def _settings_files(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.glob("*.y*ml")) if _NAMES_KEY.search(path.read_bytes())]
 
 
-def class_names_near(folder: Path) -> list[str]:
+def _settings_near(folder: Path) -> Row:
     folder = folder.absolute()
     for place in (folder, folder.parent, folder.parent.parent):
-        for path in settings_files(place):
-            with expecting("a YOLO data set's file", path):
-                return _names_in(read_settings(path))
-        for name in NAME_LISTS:
+        for path in _settings_files(place):
+            return _read_settings(path)
+        for name in _NAME_LISTS:
             if (place / name).exists():
-                return [line for _, line in filled_lines(place / name)]
-    return []
+                return {"names": [line for _, line in filled_lines(place / name)]}
+    return {}
 
 
 def _names_in(settings: Row) -> list[str]:
