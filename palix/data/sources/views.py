@@ -158,11 +158,20 @@ class Shards(Source):
         number, within = self._find(index)
         shard = self.shards[number]
         stored = shard[within]
+        if self._one_root and shard.columns == self.columns:
+            return stored
         row = {name: self._rooted(stored[own], shard) for name, own in self._names[number].items()}
-        return row if len(row) == len(self.columns) else dict.fromkeys(self.columns) | row
+        return dict.fromkeys(self.columns) | row
 
     def __str__(self) -> str:
         return self.name
+
+    def of_split(self, split: str) -> Source:
+        return Shards((shard.of_split(split) for shard in self.shards), self.name)
+
+    def for_role(self, role: str) -> Source:
+        parts = [shard.for_role(role) for shard in self.shards]
+        return self if parts == self.shards else Shards(parts, self.name)
 
     def where(self, index: int) -> str:
         number, within = self._find(index)
@@ -183,7 +192,7 @@ class Shards(Source):
         return values
 
     def _find(self, index: int) -> tuple[int, int]:
-        index = range(len(self))[index]
+        index = range(self._starts[-1])[index]
         number = bisect_right(self._starts, index) - 1
         return number, index - self._starts[number]
 
