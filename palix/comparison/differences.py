@@ -115,7 +115,7 @@ def shared_ids(runs: Sequence[Run], task: str) -> tuple[str, ...]:
     return tuple(
         id
         for id, example in first.items()
-        if all(id in other and _truth(other[id]) == _truth(example) for other in others)
+        if all(id in other and _same_truth(example, other[id]) for other in others)
     )
 
 
@@ -140,7 +140,7 @@ class Judge:
                 if score == "loss" and not _same_tokens(runs):
                     self.notes.append(f"Losses of {arm.name} are not compared: its tokens may be others.")
                     row.comparable = False
-                if len(ids) and alike:
+                if ids and alike:
                     row.examples = len(ids)
                 self._rescore(row, runs, ids)
                 yield row
@@ -162,9 +162,9 @@ class Judge:
             if any(sizes):
                 lacking = runs[sizes.index(0)].folder
                 self.notes.append(f"{task}: {lacking} has no predictions, so examples are not resampled.")
-            alike = all(run.task(task) == runs[0].task(task) for run in runs)
+            alike = all(run.knows_tasks and run.task(task) == runs[0].task(task) for run in runs)
             if not alike:
-                self.notes.append(f"{task} is not compared for {arm}: the recipes define it differently.")
+                self.notes.append(f"{task} is not compared for {arm}: its examples may be others.")
             return alike
         if not ids:
             self.notes.append(f"{task} is not compared for {arm}: no example is the same in all its runs.")
@@ -213,6 +213,8 @@ def _caveats(runs: Sequence[Run]) -> Iterator[str]:
             yield f"{run.folder} has no scores, and is left out."
         elif not run.finished:
             yield f"{run.folder} is unfinished. Its scores are those of step {run.step:,}."
+    if not all(run.knows_tasks for run in runs):
+        yield "An evaluation did not keep its recipe, so its decoding and other settings are not compared."
     steps = sorted({run.step for run in runs if run.step is not None})
     if len(steps) > 1:
         yield f"The runs were scored after different numbers of steps, from {steps[0]:,} to {steps[-1]:,}."
@@ -242,8 +244,10 @@ def _same_tokens(runs: Sequence[Run]) -> bool:
     )
 
 
-def _truth(example: Prediction) -> tuple:
-    return example.references, example.reference_boxes
+def _same_truth(one: Prediction, other: Prediction) -> bool:
+    """An example that could not be read may have lost its truth, and must still count as wrong."""
+    same = (one.references, one.reference_boxes) == (other.references, other.reference_boxes)
+    return same or bool(one.error or other.error)
 
 
 def _subgroups(example: Prediction) -> set[str]:

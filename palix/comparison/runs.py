@@ -38,6 +38,8 @@ class Run:
     step: int | None = None
     """How far the model had trained when it was scored."""
     finished: bool = True
+    knows_tasks: bool = True
+    """If not, the recipe's evaluation tasks are those of the model's run, and only a guess."""
 
     @property
     def seed(self) -> Any:
@@ -142,7 +144,8 @@ def _read(folder: Path) -> Run:
 
 
 def _read_training(folder: Path) -> Run:
-    curves = _read_curves(folder / "metrics.csv")
+    finished = (folder / "run.json").is_file() and _read_record(folder / "run.json")["finished"]
+    curves = _read_curves(folder / "metrics.csv", finished)
     evaluated = {
         name: curve for name, curve in curves.items() if re.fullmatch(r"eval/.+/.+", name, re.DOTALL)
     }
@@ -152,7 +155,6 @@ def _read_training(folder: Path) -> Run:
         if step in curve:
             _, task, score = name.split("/", 2)
             scores[task][score] = curve[step]
-    finished = (folder / "run.json").is_file() and _read_record(folder / "run.json")["finished"]
     return Run(folder, _read_recipe(folder), dict(scores), curves, step, finished)
 
 
@@ -160,20 +162,21 @@ def _read_evaluation(folder: Path) -> Run:
     """Its recipe is that of the model's run, if this can be found, with the evaluation's own tasks."""
     record = _read_record(folder / "scores.json")
     model, tasks = Path(record["model"]), record["tasks"]
-    homes = [folder.resolve().parent.parent] * (folder.resolve().parent.name == "evaluations")
-    home = next((run for run in [*homes, model.parent.parent] if (run / "recipe.yaml").is_file()), None)
+    inside = [(folder.resolve(), "evaluations"), (model, "checkpoints")]
+    homes = (path.parent.parent for path, parent in inside if path.parent.name == parent)
+    home = next((run for run in homes if (run / "recipe.yaml").is_file()), None)
     values = _read_recipe(home) if home else {}
     if "recipe" in record:
         values["data"] = values.get("data", {}) | {"eval": record["recipe"]["data"]["eval"]}
     step = re.fullmatch(r"(?:step|best)-(\d+)", model.name)
     values["evaluation"] = {
         "checkpoint": model.name.partition("-")[0] if home else str(model),
-        "resolution": {name: task["resolution"] for name, task in tasks.items()},
+        **{key: {name: task[key] for name, task in tasks.items()} for key in ("resolution", "examples")},
     }
     scores = {
         name: {key: float(value) for key, value in task["scores"].items()} for name, task in tasks.items()
     }
-    return Run(folder, values, scores, step=int(step[1]) if step else None)
+    return Run(folder, values, scores, step=int(step[1]) if step else None, knows_tasks="recipe" in record)
 
 
 def _read_recipe(folder: Path) -> recipe.Values:
@@ -187,9 +190,10 @@ def _read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def _read_curves(path: Path) -> Curves:
-    # A run that is going, or was killed, may be half way through its last line.
-    text = path.read_text(encoding="utf-8-sig").rpartition("\n")[0] if path.is_file() else ""
+def _read_curves(path: Path, finished: bool) -> Curves:
+    text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+    if not finished:  # It may be half way through its last line.
+        text = text.rpartition("\n")[0]
     curves: Curves = defaultdict(dict)
     for row in csv.DictReader(io.StringIO(text)):
         for name, value in row.items():

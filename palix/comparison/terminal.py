@@ -26,7 +26,7 @@ def show(comparison: Comparison) -> None:
         headings = ("key", *(arm.name for arm in comparison.arms))
         table(headings, [(key, *map(setting, values)) for key, values in comparison.keys.items()])
     elif others:
-        say("The recipes are the same.")
+        say("No key of their recipes differs.")
     if not others:
         say(introduce(baseline), "bold")
         rows = [(row.task, row.score, mean(row, row.baseline)) for row in comparison.differences]
@@ -73,7 +73,11 @@ def introduce(arm: Arm) -> str:
 
 def setting(value: Any) -> str:
     return (
-        "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        "unset"
+        if value is None
+        else value
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False)
     )
 
 

@@ -144,6 +144,25 @@ def test_only_examples_with_the_same_id_and_truth_are_compared(write_run, compar
     assert "the 50 examples that all runs share" in result["notes"][0]
 
 
+def test_an_example_that_one_run_could_not_read_counts_against_it(write_run, compared):
+    broken = [Prediction("000", "", error="truncated"), *answers(range(100))[1:]]
+    result = compared(write_run("a", answers(range(100))), write_run("b", broken))
+    assert (result["scores"][0]["examples"], result["scores"][0]["difference"]) == (100, -1)
+    assert result["notes"] == ["t: b could not read 1, which count as wrong."]
+
+
+def test_evaluations_differ_by_the_recipes_that_they_kept(write_run, compared):
+    for beams in (1, 3):
+        metrics.write_predictions(f"{beams}/predictions/t.jsonl", answers(range(beams)))
+        tasks = {"t": {"examples": 100, "resolution": 48, "scores": {"exact_match": beams}}}
+        kept = {"data": {"eval": {"t": {"decoding": {"beams": beams}}}}}
+        record = {"format": 1, "model": "export", "recipe": kept, "tasks": tasks}
+        Path(f"{beams}/scores.json").write_text(json.dumps(record))
+    result = compared("1", "3/scores.json")
+    assert result["keys"] == {"data.eval.t.decoding.beams": {"1": 1, "3": 3}}
+    assert (result["scores"][0]["difference"], result["notes"]) == (2, [])
+
+
 def test_what_cannot_be_compared_is_said(write_run, compared):
     others = [replace(example, id=f"x{example.id}") for example in answers(range(90))]
     result = compared(
