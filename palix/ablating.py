@@ -83,7 +83,8 @@ def _arms(experiment: Experiment, without: Sequence[str]) -> Arms:
 
 
 def _variant(composed: recipe.Values, folder: Path, seed: int, without: Sequence[str]) -> recipe.Values:
-    values = copy.deepcopy(composed) | {"run_dir": str(folder).replace("${", r"\${"), "seed": seed}
+    values = copy.deepcopy(composed)
+    values.update(run_dir=str(folder).replace("${", r"\${"), seed=seed)
     for name in without:
         # Not dropped: an evaluation task may take its shots and class names from this one.
         values["data"]["train"][name]["weight"] = 0

@@ -135,8 +135,8 @@ class Judge:
             ids = shared_ids(runs, task)
             alike = self._asked_alike(runs, task, ids, arm.name)
             for score in self._scores(runs, task):
-                logged = ([run.scores[task][score] for run in side.runs] for side in (baseline, arm))
-                row = Difference(arm.name, task, score, *logged, comparable=alike)
+                before, after = ([run.scores[task][score] for run in side.runs] for side in (baseline, arm))
+                row = Difference(arm.name, task, score, before, after, comparable=alike)
                 if score == "loss" and not _same_tokens(runs):
                     self.notes.append(f"Losses of {arm.name} are not compared: its tokens may be others.")
                     row.comparable = False

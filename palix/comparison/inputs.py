@@ -13,7 +13,7 @@ from palix.data.pictures import decode
 from palix.data.task import Task
 from palix.errors import BadRow, PalixError
 from palix.pages import data_uri
-from palix.records import Prediction
+from palix.records import Example, Prediction
 from palix.tokenizer import Tokenizer
 
 OUR_CLASS = re.compile(r"palix\.(datamodules|data\.sources|data\.demo)\.[A-Z]\w*")
@@ -40,12 +40,12 @@ class Inputs:
             k: v for k, v in train.items() if v and v.get("_target_") == run.task(name).get("_target_")
         }
         values = {"train": teachers, "eval": {name: run.task(name)}}
-        if not trusted and (
-            theirs := next((t for t in _targets(values) if not OUR_CLASS.fullmatch(t)), None)
-        ):
-            raise PalixError(f"Its recipe names {theirs}. To run that code, add --trust-recipe.")
         if trusted:
             recipe.allow_own_modules(run.folder / "recipe.yaml")
+        elif theirs := next((name for name in _targets(values) if not OUR_CLASS.fullmatch(name)), None):
+            raise PalixError(f"Its recipe names {theirs}. To run that code, add --trust-recipe.")
+        elif "${" in repr(values):
+            raise PalixError("Its recipe reads the environment. To allow that, add --trust-recipe.")
         self.task: Task = Mixture(**convert(recipe.resolve(values), Any, "data")).eval[name]
         # Prompts are only spelled out, which any tokenizer does alike.
         self.task.prepare(Tokenizer.builtin(image_codes=ANY_CODES), training=False)
@@ -56,15 +56,18 @@ class Inputs:
         place = self.places.get(answer.id, self.places.get(answer.id.rpartition("/")[0]))
         with suppress(BadRow):
             for example in self.task.held_out(place) if place is not None else ():
-                same_truth = (
-                    answer.reference_boxes is not None or tuple(example.references) == answer.references
-                )
-                if example.id == answer.id and same_truth:
+                if example.id == answer.id and _has_truth_of(example, answer):
                     frames = [frame for picture in example.images for frame in decode(picture)]
                     frames = frames[:: -(-len(frames) // MAX_FRAMES) or 1]
                     shown = [(data_uri(frame, SIDE), frame.size) for frame in frames]
                     return Input(self.task.tokenizer.render(example.prompt), shown)
         return None
+
+
+def _has_truth_of(example: Example, answer: Prediction) -> bool:
+    if answer.reference_boxes is None:
+        return tuple(example.references) == answer.references
+    return tuple(example.reference_boxes or ()) == answer.reference_boxes
 
 
 def _targets(node: Any) -> list[str]:

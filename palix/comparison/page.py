@@ -11,8 +11,8 @@ from palix.comparison.differences import Comparison, Difference
 from palix.comparison.examples import Changes, changes
 from palix.console import say
 from palix.errors import PalixError
-from palix.files import write_whole
-from palix.records import Prediction
+from palix.output import Output
+from palix.records import Box, Prediction
 
 if TYPE_CHECKING:
     from palix.comparison.inputs import Input
@@ -22,6 +22,7 @@ MARK = "palix-comparison-1"
 
 
 def write_page(comparison: Comparison, path: Path, *, trusted: bool = False) -> None:
+    out = Output(path, "an earlier report", lambda opening: MARK.encode() in opening)
     changed = list(changes(comparison))
     inputs, missing = _inputs(comparison, changed, trusted)
     scored = [f"eval/{row.task}/{row.score}" for row in comparison.differences]
@@ -39,22 +40,13 @@ def write_page(comparison: Comparison, path: Path, *, trusted: bool = False) -> 
         words=terminal,
         plot=charts,
         reach=_reach,
+        counted=_counted,
         distinct=_distinct,
     )
-    _save(path, html)
+    out.write(html)
     for note in missing:
         say(note, "yellow")
-    say(f"The report is in {path}.")
-
-
-def _save(path: Path, html: str) -> None:
-    try:
-        if path.exists() and path.stat().st_size and MARK.encode() not in path.read_bytes():
-            raise PalixError(f"--html: {path} is not an earlier report, so it is kept. Choose another name.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, html)
-    except OSError as error:
-        raise PalixError(f"--html: cannot write {path}: {error.strerror}.") from None
+    say(f"The report is in {out.path}.")
 
 
 def _charts(comparison: Comparison, names: Sequence[str]) -> list[charts.Chart]:
@@ -94,9 +86,14 @@ def _distinct(answers: Sequence[Prediction]) -> list[tuple[str, int]]:
     return Counter(map(_spelled, answers)).most_common()
 
 
+def _counted(boxes: Sequence[Box]) -> str:
+    counts = Counter(box.label for box in boxes).most_common()
+    return ", ".join(f"{label} ({count})" for label, count in counts) or "(no box)"
+
+
 def _spelled(answer: Prediction) -> str:
     if answer.error:
         return f"(unread: {answer.error})"
     if answer.boxes is not None:
-        return ", ".join(box.label for box in answer.boxes) or "(no box)"
+        return _counted(answer.boxes)
     return answer.prediction or "(nothing)"

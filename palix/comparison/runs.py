@@ -18,6 +18,7 @@ import yaml
 
 from palix import metrics, recipe
 from palix.errors import PalixError
+from palix.recipe import Values
 from palix.records import Prediction
 
 ABLATION, WHOLE = "ablation.json", "whole"
@@ -31,7 +32,7 @@ Curves = dict[str, dict[int, float]]
 @dataclass(eq=False)
 class Run:
     folder: Path
-    recipe: recipe.Values
+    recipe: Values
     scores: dict[str, dict[str, float]]
     """Those of the last evaluation, by task."""
     curves: Curves = field(default_factory=dict)
@@ -55,7 +56,7 @@ class Run:
             if file.is_file()
         }
 
-    def task(self, name: str) -> recipe.Values:
+    def task(self, name: str) -> Values:
         """An evaluation task's part of the recipe, if that is known."""
         return ((self.recipe.get("data") or {}).get("eval") or {}).get(name) or {}
 
@@ -85,7 +86,7 @@ class Arm:
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
     """Each path is a run, an evaluation, or a folder of these such as an ablation's."""
-    folders = {}
+    folders: dict[Path, Path] = {}
     for path in paths:
         found = list(_folders_in(path.parent if path.name == "scores.json" else path, depth=2))
         if not found:
@@ -138,8 +139,8 @@ def _read(folder: Path) -> Run:
         raise PalixError(f"Cannot read {error.filename}: {error.strerror}.") from None
     except (AttributeError, KeyError, TypeError, ValueError, csv.Error, yaml.YAMLError) as error:
         raise PalixError(
-            f"The files in {folder} are not as palix wrote them ({type(error).__name__}: {error}). "
-            "Restore them, or leave this folder out."
+            f"In {folder}, recipe.yaml, metrics.csv, run.json or scores.json is not as palix wrote it "
+            f"({type(error).__name__}: {error}). Restore it, or leave this folder out."
         ) from None
 
 
@@ -179,7 +180,7 @@ def _read_evaluation(folder: Path) -> Run:
     return Run(folder, values, scores, step=int(step[1]) if step else None, knows_tasks="recipe" in record)
 
 
-def _read_recipe(folder: Path) -> recipe.Values:
+def _read_recipe(folder: Path) -> Values:
     return dict(recipe.parse((folder / "recipe.yaml").read_text(encoding="utf-8-sig")))
 
 

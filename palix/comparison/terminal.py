@@ -17,7 +17,7 @@ LEGEND = (
 )
 WIDE = 100
 """A narrower terminal has no room for the interval over seeds, which the verdict still goes by."""
-ONE_SEED = "With one seed a side, training's own noise is unknown: `palix fit --seeds 3` measures it."
+ONE_SEED = "With one seed a side, training's own noise is unknown: fit's --seeds measures it."
 
 
 def show(comparison: Comparison) -> None:

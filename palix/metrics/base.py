@@ -29,7 +29,7 @@ class Measure(ABC):
     name: str
     sub_scores: tuple[str, ...] = ()
     """Later scores that `create` can make the headline."""
-    higher_is_better = True
+    higher_is_better: bool | None = True
     max_resamples: int | None = None
     """A cap on the bootstrap, for metrics whose resamples are costly."""
 

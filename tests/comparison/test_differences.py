@@ -215,8 +215,8 @@ def test_a_dropped_task_is_one_key(write_run, compared):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("recipe.yaml", "- [", "not as palix wrote them"),
-        ("metrics.csv", "step;eval/t/x\n1;2\n", "not as palix wrote them"),
+        ("recipe.yaml", "- [", "not as palix wrote it"),
+        ("metrics.csv", "step;eval/t/x\n1;2\n", "not as palix wrote it"),
         ("metrics.csv", "", "has no scores"),
         ("run.json", json.dumps({"format": 2}), "later palix"),
         ("predictions/t.jsonl", "{", r"t\.jsonl, line 1"),

@@ -82,6 +82,15 @@ def test_a_runs_own_code_runs_only_if_trusted(runs, capsys, monkeypatch):
     assert Path("report.html").read_text().count("<image") == 2
 
 
+def test_a_runs_recipe_reads_the_environment_only_if_trusted(runs, monkeypatch):
+    monkeypatch.setenv("ROWS", "rows.csv")
+    arguments, saved = [*runs(), "--html", "report.html"], Path("a/recipe.yaml")
+    saved.write_text(saved.read_text().replace("rows.csv", "${oc.env:ROWS}"))
+    for trust, pictures in (([], 0), (["--trust-recipe"], 2)):
+        main([*arguments, *trust])
+        assert Path("report.html").read_text().count("<image") == pictures
+
+
 def test_an_example_that_has_changed_gets_no_picture(runs, capsys):
     arguments = [*runs(), "--html", "report.html"]
     Path("rows.csv").write_text("image,question,answer\nred.png,?,pink\ngreen.png,?,green\n")
