@@ -91,7 +91,7 @@ def _write_shards(folder: Path, stem: str, tensors: Iterable[tuple[str, Tensor]]
         write_tensors(folder / f"{stem}-{len(contents)}", shard)
         contents.append(list(shard))
         shard.clear()
-    places = {}
+    places: dict[str, str] = {}
     for number, names in enumerate(contents):
         file = stem + f"-{number + 1:05}-of-{len(contents):05}" * (len(contents) > 1) + ".safetensors"
         (folder / f"{stem}-{number}").rename(folder / file)

@@ -20,7 +20,7 @@ CALLS = {
     "classify": 'model.classify("photo.jpg")',
 }
 ANY_PROMPT = 'model.generate("photo.jpg", "A prompt like those it was trained with")'
-LABELS_SHOWN = 30
+SETTINGS_SHOWN, LABELS_SHOWN = ("prompt", "lang", "max_resolution", "with_ocr"), 30
 
 CARD = """\
 ---
@@ -102,7 +102,7 @@ def _prompts(blueprint: Blueprint) -> Iterator[str]:
         yield from ("## What it was trained to do", "")
     for use, usage in blueprint.uses.items():
         labels = usage.get("labels", [])
-        shown = {"use": use, "prompt": usage.get("prompt"), "lang": usage.get("lang")}
+        shown = {"use": use} | {key: usage[key] for key in SETTINGS_SHOWN if usage.get(key)}
         more = [f"and {len(labels) - LABELS_SHOWN:,} more"] * (len(labels) > LABELS_SHOWN)
         shown |= {"labels": [*labels[:LABELS_SHOWN], *more]} if labels else {}
         lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in shown.items())

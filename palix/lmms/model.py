@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lmms_eval.api.instance import Instance
+from lmms_eval.api.instance import GenerationResult, Instance
 from lmms_eval.api.model import lmms
 from rich.progress import track
 
@@ -72,7 +72,7 @@ class Palix(lmms):
                 texts[number] = _until(prediction.prediction, requests[number].args[1].get("until"))
         return texts
 
-    def loglikelihood(self, requests: Sequence[Instance]) -> list[tuple[float, bool]]:
+    def loglikelihood(self, requests: Sequence[Instance]) -> list[GenerationResult]:
         """Each continuation's summed loss, as lmms-eval takes the least, and whether it is the greedy one."""
         asked = [self._continuation(request) for request in requests]
         choices: dict[Query, dict[str, None]] = defaultdict(dict)
@@ -89,7 +89,8 @@ class Palix(lmms):
             for query, scored, written in zip(own, ranked, greedy, strict=True):
                 for text, log_prob in zip(choices[query], scored.details["log_probs"], strict=True):
                     results[query, text] = (-log_prob, written.prediction == text)
-        return [results[pair] for pair in asked]
+        # lmms-eval 0.7 would turn a bare pair into a string, and then fail to read it.
+        return [GenerationResult(results[pair]) for pair in asked]
 
     def generate_until_multi_round(self, requests: Sequence[Instance]) -> list[str]:
         raise PalixError("A palix model answers one prompt, and holds no conversation. Choose another task.")

@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 from palix.data.processor import SEPARATOR, Processor
 from palix.errors import PalixError
 from palix.hardware import keep_freed_memory
-from palix.model.config import Architecture, BackboneShape, ModelConfig
+from palix.model.config import Architecture, BackboneShape, ModelConfig, VisionShape
 from palix.model.empty import empty_parameters
 from palix.model.initial import InitialWeights, seeded_noise
 from palix.model.palix import PaLIX
@@ -62,9 +62,11 @@ class Blueprint:
     def from_config(
         cls, config: ModelConfig, *, seed: int = 0, init_from: str | Path | None = None
     ) -> Blueprint:
-        shape, tokenizer = _backbone(config)
+        checkpoint = None if init_from is None else Checkpoint(init_from)
+        earlier = cls.from_checkpoint(checkpoint) if checkpoint else None
+        shape, tokenizer = _backbone(config, earlier)
         architecture = Architecture(
-            vision=describe_vit(config.vision),
+            vision=_vision(config, earlier if checkpoint and checkpoint.is_export else None),
             backbone=shape,
             added_tokens=tokenizer.size - shape.vocabulary,
             dropout=config.backbone.dropout,
@@ -73,7 +75,7 @@ class Blueprint:
         names = {"vision": config.vision.pretrained and config.vision.name, "backbone": config.backbone.name}
         bases = {part: name for part, name in names.items() if name and is_hub_id(name)}
         fresh = cls(architecture=architecture, tokenizer=tokenizer, weights=weights, bases=bases, seed=seed)
-        return fresh if init_from is None else fresh._continuing(Checkpoint(init_from), config)
+        return fresh._continuing(earlier, checkpoint, config) if earlier and checkpoint else fresh
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, *, merge_adapters: bool = True) -> Blueprint:
@@ -151,9 +153,8 @@ class Blueprint:
             return self.weights(name, size, rows)
         return _rows_of(self.weights(name, size), name, size, rows)
 
-    def _continuing(self, checkpoint: Checkpoint, config: ModelConfig) -> Blueprint:
+    def _continuing(self, earlier: Blueprint, checkpoint: Checkpoint, config: ModelConfig) -> Blueprint:
         """An earlier stage's weights where it has them. Resolution and pooling carry over unless set."""
-        earlier = Blueprint.from_checkpoint(checkpoint)
         before, now = earlier.architecture, self.architecture
         compared = {"vision": lambda a: portable(a.vision).identity}
         if earlier.classes is None:
@@ -162,7 +163,7 @@ class Blueprint:
             place = "its README.md" if checkpoint.is_export else "that run's recipe.yaml"
             raise PalixError(
                 f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. "
-                f"Name the model that it was trained with, as in model=small; it is in {place}."
+                f"Name the model that it was trained with, as in model=small; see {place}."
             )
         vision = replace(
             now.vision,
@@ -207,8 +208,23 @@ def _check_shape(name: str, stored: torch.Size, wanted: torch.Size) -> None:
         raise PalixError(f"The stored {name} has the shape {list(stored)}, not {list(wanted)}.")
 
 
-def _backbone(config: ModelConfig) -> tuple[BackboneShape, Tokenizer]:
+def _vision(config: ModelConfig, earlier: Blueprint | None) -> VisionShape:
+    """Here and for the backbone, an earlier stage knows all that the Hub would say, and spares asking."""
+    if earlier and config.vision.name == earlier.bases.get("vision") and not config.vision.options:
+        return earlier.architecture.vision
+    return describe_vit(config.vision)
+
+
+def _backbone(config: ModelConfig, earlier: Blueprint | None) -> tuple[BackboneShape, Tokenizer]:
     backbone = config.backbone
+    if (
+        earlier
+        and earlier.classes is None
+        and backbone.name
+        and backbone.name == earlier.bases.get("backbone")
+    ):
+        pieces, shape = earlier.tokenizer.pieces, earlier.architecture.backbone
+        return shape, Tokenizer(pieces, rows=shape.vocabulary, image_codes=config.image_codes)
     shape = backbone.shape or PretrainedT5(str(backbone.name)).shape
     if name := backbone.tokenizer or backbone.name:
         try:

@@ -84,6 +84,10 @@ class Checkpoint:
         folder = next((candidate for candidate in candidates if (candidate / MANIFEST).is_file()), None)
         if folder is None:
             problem = "holds no checkpoint" if path.exists() else "does not exist"
+            if path.suffix == ".ckpt" and path.is_file():
+                problem = (
+                    "is Lightning's own file. After training, save with palix.load(module).export(FOLDER)"
+                )
             raise DamagedCheckpoint(
                 f"{path} {problem}. Give a run's folder, a folder in its checkpoints/, or an export."
             )

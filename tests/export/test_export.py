@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -188,6 +189,17 @@ def test_init_from_takes_an_export(shop, tmp_path):
     still = ["optimizer.lr=0", "trainer.max_steps=1", "data.eval=null", "seed=5"]
     fit.main([str(shop / "squares.yaml"), f"run_dir={tmp_path}", f"init_from={shop}/export", *still])
     assert palix.load(tmp_path).answer(square("green"), QUESTION) == "green"
+
+
+def test_an_export_of_hub_models_trains_on_with_no_network(shop, tmp_path, empty_hub):
+    bases = {"vision": "someone/vit", "backbone": "someone/t5"}
+    folder = edited(shop / "export", tmp_path / "export", lambda manifest: manifest.update(bases=bases))
+    config = ModelConfig(vision=VisionConfig(name="someone/vit"), backbone=BackboneConfig(name="someone/t5"))
+    model = palix.load(palix.trainable(config, init_from=folder))
+    assert model.caption(square("red")) == "a red square"
+    assert "- someone/t5\n" in (model.export(tmp_path / "next") / "README.md").read_text("utf-8")
+    with pytest.raises(PalixError, match=r"differs from this recipe in model\.image_codes"):
+        palix.trainable(replace(config, image_codes=4), init_from=folder)
 
 
 def scores_of(folder, batch):

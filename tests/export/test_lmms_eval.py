@@ -72,7 +72,6 @@ def test_lmms_eval_agrees_with_evaluate(shop, tmp_path):
     changes += ["data.eval.classify.evaluation=rank"]
     ours = evaluate(shop / "export", str(shop / "squares.yaml"), changes, out=tmp_path / "ours")["tasks"]
     matched, ranked = ours["answer"]["scores"]["exact_match"], ours["classify"]["scores"]["top1"]
-    print(ours, theirs)
     assert 0 < min(matched, ranked) <= max(matched, ranked) < 100
     assert 100 * theirs["choices"]["acc,none"] == pytest.approx(ranked)
 
