@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--trust-recipe",
         action="store_true",
-        help="to find the report's pictures, let a run's recipe run your own classes and read the environment",
+        help="for the report's pictures, let a run's recipe run your own classes and read the environment",
     )
     arguments = parser.parse_intermixed_args(argv)
 

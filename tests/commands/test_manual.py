@@ -2,11 +2,18 @@ import importlib
 import json
 import re
 import shlex
+import shutil
+import socket
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
-ROOT = Path(__file__).parents[2]
+from palix import recipe
+from tests.commands import manual
+from tests.commands.manual import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_first_notebook_learns_to_look(tmp_path, monkeypatch):
@@ -20,14 +27,49 @@ def test_the_first_notebook_learns_to_look(tmp_path, monkeypatch):
     assert scope["score"] > scope["control"] + 10
 
 
-def test_the_manuals_python_example_trains_and_evaluates(tmp_path, monkeypatch):
+@pytest.fixture
+def reader(tmp_path, monkeypatch):
+    def refuse(host, *_, **__):
+        raise AssertionError(f"The manual's test would reach {host}. Add its line to NEEDS_MORE.")
+
     monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.DOTALL)[1], {})
-    assert len(Path("predictions/questions.jsonl").read_text().splitlines()) == 64
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(recipe, "compose", manual.shrunk(recipe.compose))
+    manual.furnish(tmp_path)
+    return manual.Reader(monkeypatch)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_recipes_and_code_work(page, reader):
+    text = page.read_text("utf-8")
+    code = "".join(block[3] for block in manual.BLOCK.finditer(text))
+    if re.search(r"(?<!run_dir: )runs/shop", code) and "palix fit shop.yaml" not in code:
+        reader.command("palix fit shop.yaml", run=True)
+        shutil.copy("answers.jsonl", "runs/shop/predictions/products.jsonl")
+    reader.follow(text)
+    print("Checked, but not run:", *reader.parsed, sep="\n")
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [
+        ("bash", "palix predict runs/nowhere photo.jpg"),
+        ("bash", "srun palix fit stage1.yaml --ablation a"),
+        ("bash", "palix fit benchmarks/chartqa.yaml data_dir=DATA trainer.steps=1"),
+        ("bash", "python benchmarks/nothing.py"),
+        ("bash", "pip install 'palix[nothing]'"),
+        ("yaml", "source: {_target_: palix.data.sources.Flickr8k, directory: data}"),
+        ("python", "from palix import nothing"),
+        ("", "palix fit"),
+    ],
+)
+def test_a_mistake_in_a_page_would_show(reader, kind, code):
+    with pytest.raises(AssertionError, match="Line 1"):
+        reader.follow(f"```{kind}\n{code}\n```\n")
 
 
 def test_links_in_the_manual_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name} links to {file}"
@@ -39,11 +81,9 @@ def test_links_in_the_manual_lead_somewhere():
 
 def test_the_readmes_commands_run_on_a_spreadsheet(tmp_path, monkeypatch, capsys):
     section = (ROOT / "README.md").read_text("utf-8").partition("## Your own data")[2]
-    recipe, commands = (
-        re.search(rf"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("yaml", "bash")
-    )
+    shop, commands = (re.search(rf"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("yaml", "bash"))
     monkeypatch.chdir(tmp_path)
-    Path("shop.yaml").write_text(recipe + "model: tiny\ntrainer: {max_steps: 40}\n")
+    Path("shop.yaml").write_text(shop + "model: tiny\ntrainer: {max_steps: 40}\n")
     for name, width in (("train", 50), ("test", 60)):
         Path(f"{name}.csv").write_text(f"photo,text\n{name}_red.png,red\n{name}_blue.png,blue\n")
         for colour in ("red", "blue"):
