@@ -5,14 +5,16 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from palix.data.files import Stored
+from palix.data.files import Stored, suffix_of
+from palix.data.images import IMAGE_SUFFIXES
 from palix.data.rows import Row, Rows
 from palix.data.sources import open_source
 from palix.errors import BadRow, PalixError
 
 
 def open_rows(source: str, columns: Mapping[str, str], split: str | None) -> Rows:
-    opened = open_source(source)
+    is_one_image = suffix_of(source) in IMAGE_SUFFIXES and Path(source).is_file()
+    opened = open_source([source] if is_one_image else source)
     return Rows(opened.of_split(split) if split else opened.for_role("train"), columns)
 
 

@@ -61,6 +61,7 @@ class PageLabeller(Labeller):
         return {name: value for name, value in super().settings().items() if name != "timeout"}
 
     def load(self, stack: ExitStack) -> str:
+        self.refused: set[str] = set()
         self.runner = stack.enter_context(asyncio.Runner())
         self.browser = Browser(self.model, self.size, scripts=self.scripts, seconds=self.timeout)
         stack.callback(lambda: self.runner.run(self.browser.stop()))
@@ -73,10 +74,11 @@ class PageLabeller(Labeller):
         file = page.parent.resolve() / page.name
         root = Path(self.root).expanduser().resolve() if self.root else file.parent
         rendering = self.runner.run(self.browser.render(file, root))
-        if rendering.refused:
+        if new := [part for part in rendering.refused if part not in self.refused]:
+            self.refused.update(new)  # A site's pages lack the same parts, which are named once.
             say(
-                f"{page} was rendered without {len(rendering.refused)} of its parts, which are missing, on "
-                f"the network or outside {root} (see --root). The first: {rendering.refused[0]:.100}",
+                f"{page} was rendered without {new[0]:.100} ({len(rendering.refused)} in all). Such parts "
+                f"are missing, on the network, or outside {root} (see --root).",
                 "yellow",
             )
         return {"image": rendering.png, "page": page, "tree": rendering.tree}
