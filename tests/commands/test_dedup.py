@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 
 from palix import dedup, fit, recipe
 from palix.data.copies import nearest, search
@@ -24,6 +24,7 @@ from palix.datamodules import Captioning
 from palix.errors import PalixError
 from palix.experiment import Experiment
 from tests.invoices import invoice
+from tests.training.launching import logged, palix
 
 RECIPE = """
 model: tiny
@@ -128,6 +129,18 @@ def test_a_renamed_smaller_invoice_is_caught_and_other_white_invoices_are_not():
         jpeg(invoice(9), 30),
     ]
     assert found(trained, [invoice(0), invoice(1)]) == {"0": ["1"]}
+
+
+def test_pages_with_little_ink_at_their_edge_are_told_apart():
+    def page(total):
+        image = Image.new("RGB", (1240, 1754), "white")
+        pen = ImageDraw.Draw(image)
+        pen.line((20, 60, 1220, 60), "black", 2)
+        pen.text((10, 80), f"Total {total}", "black")
+        return image
+
+    trained = [jpeg(ImageOps.scale(page(total), 0.7), 70) for total in (1234.56, 9078.01)]
+    assert found(trained, [page(1234.56)]) == {"0": ["0"]}
 
 
 def test_plain_images_match_only_in_their_own_colour():
@@ -249,6 +262,21 @@ def test_multitask_leaves_out_another_tasks_evaluation_images_by_default(shop, c
     assert recipe.load("paper/multitask.yaml", ["data_dir=x"])["data"]["exclude"] == "dedup"
 
 
+def test_two_ranks_with_dedup_train_as_one_process_on_the_clean_rows(shop):
+    Path("clean.csv").write_text("image,caption\n" + "".join(f"{name},{name[:2]}\n" for name in KEPT))
+    short = [
+        "trainer.max_steps=4",
+        "trainer.log_every_n_steps=1",
+        "trainer.precision=32-true",
+        "trainer.accelerator=cpu",
+    ]
+    short += ["data.eval.shop.evaluation=loss"]
+    fit.main(["shop.yaml", *short, "run_dir=clean", "data.train.shop.source=clean.csv"])
+    ranks = ["trainer.devices=2", "trainer.strategy=ddp", "data.exclude=dedup"]
+    palix("fit", "shop.yaml", *short, "run_dir=ranks", *ranks, ranks=2).results()
+    assert logged("ranks") == pytest.approx(logged("clean"), abs=1e-4)
+
+
 def test_a_task_that_is_all_copies_is_refused(shop, tiny):
     with pytest.raises(PalixError, match="leaves none of its 3 rows"):
         prepared(tiny, "shop.yaml", "data.exclude=dedup", "data.train.shop.source=eval.csv")
@@ -263,6 +291,14 @@ def test_dedup_names_bad_files_and_replaces_only_its_own_list(shop, capsys):
     with pytest.raises(PalixError, match="exists, and is not a list"):
         dedup.main(["shop.yaml", "--out", "train.csv"])
     assert Path("train.csv").read_text().startswith("image,caption")
+
+
+def test_no_readable_evaluation_image_is_an_error_and_not_an_empty_list(shop):
+    for file in Path().glob("e?.png"):
+        file.unlink()
+    with pytest.raises(PalixError, match=r"No image of data.eval can be read.*e0.png"):
+        dedup.main(["shop.yaml", "--out", "copies.jsonl"])
+    assert not Path("copies.jsonl").exists()
 
 
 def test_workers_find_what_one_process_finds(monkeypatch):

@@ -18,7 +18,7 @@ LEAST_OVERLAP = 0.42
 """Of each image's area."""
 MARGIN = 0.02
 """Left out at each edge, where a crop or a frame bleeds in."""
-PHOTO_SIDES, PAGE_SIDES = (32, 64), (32, 64, 128, 256, 512, 1024)
+PHOTO_SIDES, PAGE_SIDES = (32, 64), (32, 64, 128, 256, 512, 1024, 2048)
 PAGE_BACKGROUND = 0.5
 """An image is a page if this share of it has one shade, or lies in flat areas."""
 WINDOW = 5
@@ -32,6 +32,7 @@ class Placement(NamedTuple):
     origin: np.ndarray
     extent: np.ndarray
     turn: int
+    margin: float = MARGIN
 
     @classmethod
     def of(cls, known: np.ndarray, new: np.ndarray, turn: int) -> Placement:
@@ -42,7 +43,7 @@ class Placement(NamedTuple):
     def overlap(self) -> tuple[np.ndarray, np.ndarray]:
         """What the two share, as [[x0, y0], [x1, y1]] in the known image and in the new one."""
         known = np.array([self.origin, self.origin + self.extent]).clip(0, 1)
-        known += np.outer((MARGIN, -MARGIN), known[1] - known[0])
+        known += np.outer((self.margin, -self.margin), known[1] - known[0])
         return known, ((known - self.origin) / self.extent).clip(0, 1)
 
     @property
@@ -69,6 +70,9 @@ class Placement(NamedTuple):
         return Placement(origin, self.extent * (1 + stretch), self.turn)
 
 
+RESIZED = Placement(np.zeros(2), np.ones(2), 0, margin=0)
+
+
 def turned(pixels: np.ndarray, turn: int) -> np.ndarray:
     """One of the eight ways to rotate and mirror, as when a copy has lost its EXIF orientation."""
     return np.rot90(pixels[:, ::-1] if turn >= 4 else pixels, turn)
@@ -80,30 +84,33 @@ def aligned(known: Image.Image, new: Image.Image, placement: Placement) -> tuple
         if not placement.plausible:
             return None
         one, other = placement.shared((known, new), (side, side))
-        if (correlation := _correlation(one, other)) < least:
+        if (likeness := correlation(one, other)) < least:
             return None
         placement = placement.improved(one, other)
-    return (correlation, placement) if placement.plausible else None
+    return (likeness, placement) if placement.plausible else None
 
 
 def is_copy(known: Image.Image, new: Image.Image, placement: Placement) -> bool:
-    """Of two RGB images that `aligned` has placed."""
+    """Of two RGB images that are `RESIZED` or that `aligned` has placed."""
     known = Image.fromarray(turned(np.asarray(known), placement.turn)) if placement.turn else known
+    # Most copies need no correction, and on a page with little ink one can lead astray.
+    exactly = placement is RESIZED and _agree(known, new, placement, corrections=0)
+    return exactly or _agree(known, new, placement, corrections=2)
+
+
+def _agree(known: Image.Image, new: Image.Image, placement: Placement, corrections: int) -> bool:
     greys = [image.convert("L") for image in (known, new)]
     spans = [(b - a) * image.size for (a, b), image in zip(placement.overlap(), greys, strict=True)]
     # In the last octave of an image's detail, a JPEG's artefacts are as strong as its content.
     finest = np.maximum(np.minimum(*spans) / 2, 8).astype(int)
-    page = _is_page(greys[0])
-    sizes = dict.fromkeys(_within(side, finest) for side in (PAGE_SIDES if page else PHOTO_SIDES))
-    for level, size in enumerate(sizes):
-        for _ in range(1 if level else 3):
+    sides, agree = (PAGE_SIDES, _pages_agree) if _is_page(greys[0]) else (PHOTO_SIDES, _photos_agree)
+    for level, size in enumerate(dict.fromkeys(_within(side, finest) for side in sides)):
+        for _ in range(corrections if level else 2 * corrections):
             placement = placement.improved(*placement.shared(greys, size))
             if not placement.plausible:
                 return False
         one, other = placement.shared(greys, size)
-        if level and _one_is_blurred(one, other):
-            break
-        if not (_pages_agree if page else _photos_agree)(one, other):
+        if not (agree(one, other) or (level and _one_is_blurred(one, other))):
             return False
     return _colours_agree(*placement.shared((known, new), _within(16, np.maximum(finest // 8, 1))))
 
@@ -112,11 +119,10 @@ def _within(side: int, finest: np.ndarray) -> Size:
     return min(side, int(finest[0])), min(side, int(finest[1]))
 
 
-def _correlation(one: np.ndarray, other: np.ndarray) -> float:
-    """Two blank images have 1."""
+def correlation(one: np.ndarray, other: np.ndarray) -> float:
+    """It is 0 if either is blank."""
     one, other = (pixels.ravel() - pixels.mean() for pixels in (one, other))
-    noise = 0.5 * one.size
-    return float((one @ other + noise) / np.sqrt((one @ one + noise) * (other @ other + noise)))
+    return float(one @ other / (np.linalg.norm(one) * np.linalg.norm(other) + 1))
 
 
 def _is_page(image: Image.Image) -> bool:
@@ -156,7 +162,7 @@ def _pages_agree(one: np.ndarray, other: np.ndarray) -> bool:
     difference, contrast = _differences(one, other)
     inked = contrast >= min(10, contrast.max())
     noise, ink = np.median(difference[inked]), np.median(contrast[inked])
-    allowed = np.minimum(0.5 * contrast + 7 + noise, 0.1 * contrast + 5 + 3 * noise)
+    allowed = np.minimum(0.5 * contrast + 7 + noise, 0.1 * contrast + max(5 + 1.5 * noise, 3 * noise))
     return bool(noise < 0.5 * ink + 2 and (difference < allowed).all())
 
 

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 """Raised whenever the same pictures could give another result, so that no cached one is used."""
-DETAIL = 1024
+DETAIL = 2048
 
 
 @dataclass
@@ -59,16 +59,17 @@ class Inventory:
 
     def __init__(self, parts: Sequence[Part], workers: int | None) -> None:
         self.parts, self._places = parts, array("Q")
+        self.unread: list[str] = []
         seen: set[int] = set()
         contents = xxhash.xxh3_128()
         for number, part in enumerate(parts):
-            for stamp, index, place in in_chunks(
-                partial(_stamps, part), part.size, "Listing images", workers
-            ):
-                if stamp not in seen:
+            for found in in_chunks(partial(_stamps, part), part.size, "Listing images", workers):
+                if isinstance(found, str):
+                    self.unread.append(found)
+                elif (stamp := found[0]) not in seen:
                     seen.add(stamp)
                     contents.update(stamp.to_bytes(8))
-                    self._places.extend((number, index, place))
+                    self._places.extend((number, *found[1:]))
         self.version = contents.hexdigest()
         """Changes with any picture's name or content."""
 
@@ -83,14 +84,17 @@ class Inventory:
         return name_of(picture, row), picture
 
 
-def _stamps(part: Part, indices: range) -> list[tuple[int, int, int]]:
-    stamps = []
+def _stamps(part: Part, indices: range) -> list[tuple[int, int, int] | str]:
+    """Each picture's stamp, row and place in it, or why a row has none."""
+    stamps: list[tuple[int, int, int] | str] = []
     for index in indices:
-        with suppress(BadRow):
+        try:
             row = part.rows[index]
             for place, picture in enumerate(pictures_in(row, part.task)):
                 moments = span_of(picture), picture.frames if isinstance(picture, Clip) else 1
                 stamps.append((keyed(ascii(name_of(picture, row)), _state(picture), moments), index, place))
+        except BadRow as error:
+            stamps.append(f"{part.rows.where(index)}: {error}")
     return stamps
 
 
@@ -110,9 +114,16 @@ def find_copies(train: Mapping[str, Task], exams: Mapping[str, Task], workers: i
     if not (learned := _learned_from(train, exams)):
         return Findings()
     held_out = Inventory(list(_parts("eval", exams)), workers)
-    if not held_out:
+    if not held_out.parts:
         return Findings()
     trained = Inventory(learned, workers)
+    findings = _cached_search(trained, held_out, workers)
+    return replace(
+        findings, unread=list(dict.fromkeys([*held_out.unread, *trained.unread, *findings.unread]))
+    )
+
+
+def _cached_search(trained: Inventory, held_out: Inventory, workers: int | None) -> Findings:
     entry = cache_folder() / "copies" / f"{VERSION}-{trained.version}-{held_out.version}.json"
     with ExitStack() as lock:
         with suppress(OSError, ValueError):  # With no whole entry, or nowhere to keep one, it searches.
@@ -166,6 +177,10 @@ class Search:
         findings.unread = [each for each in sketched if isinstance(each, str)]
         self.known = [each for each in sketched if isinstance(each, Frame)]
         if not self.known:
+            if reasons := self.held_out.unread + findings.unread:
+                raise PalixError(
+                    f"No image of data.eval can be read, so copies cannot be found. {reasons[0]}"
+                )
             return findings
         self.book = Sketchbook([frame.sketch for frame in self.known])
         matches: dict[Copy, set[str]] = {}

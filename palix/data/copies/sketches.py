@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from palix.data.copies.likeness import WHOLE, Placement, aligned, turned
+from palix.data.copies.likeness import RESIZED, WHOLE, Placement, aligned, correlation, turned
 from palix.data.copies.nearest import Nearest
 
 SIDE = 48
@@ -19,7 +19,9 @@ CROPS += [(x, y, x + 0.88, y + 0.88) for x in (0, 0.12) for y in (0, 0.12)]
 """A known image is indexed by these parts of it too, so that any small crop lies close to one of them."""
 QUERY_CROPS = [WHOLE, (0.06, 0.06, 0.94, 0.94)]
 TURNS = 8
-LEAST_COSINE = 0.8
+LEAST_COSINE, LEAST_LIKENESS = 0.75, 0.8
+PREFERENCE = 0.02
+"""A crop or a turn must explain an image better than a plain resize does, by this much correlation."""
 NEIGHBOURS, CANDIDATES = 48, 8
 """For one image: the most known ones that are aligned with it, and that are then read in full."""
 
@@ -57,7 +59,7 @@ class Sketch(NamedTuple):
         vectors = (np.concatenate(spectra) * np.hypot(*np.indices((FREQUENCIES,) * 2))).reshape(
             -1, FREQUENCIES**2
         )
-        vectors[:, 0] = 0.05  # In place of the brightness, which does not count. It lets blank images meet.
+        vectors[:, 0] = 0.05  # In place of the brightness, which does not count. No vector is then 0.
         return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
 
 
@@ -96,13 +98,16 @@ class Sketchbook:
     def _likest(
         self, sketch: Sketch, guesses: dict[tuple[int, int], Placement]
     ) -> list[tuple[int, Placement]]:
-        new, alike = Image.fromarray(sketch.pixels), []
-        for (number, turn), guess in guesses.items():
-            if found := aligned(Image.fromarray(turned(self.sketches[number].pixels, turn)), new, guess):
-                alike.append((number, *found))
         # Among thousands of look-alikes, an exact copy must not depend on how the index ranks them.
-        twins = self.twins.get(xxhash.xxh3_64_intdigest(sketch.pixels), ())
-        best = dict.fromkeys(twins, Placement(np.zeros(2), np.ones(2), 0))
-        for number, _, placement in sorted(alike, key=lambda each: -each[1]):
-            best.setdefault(number, placement)
-        return list(best.items())[:CANDIDATES]
+        best = dict.fromkeys(self.twins.get(xxhash.xxh3_64_intdigest(sketch.pixels), ()), (1.0, RESIZED))
+        for (number, turn), guess in guesses.items():
+            known = self.sketches[number].pixels
+            if number not in best:
+                best[number] = correlation(known, sketch.pixels), RESIZED
+            to_beat = best[number][0] + PREFERENCE * (best[number][1] is RESIZED)
+            if to_beat < 1:
+                found = aligned(Image.fromarray(turned(known, turn)), Image.fromarray(sketch.pixels), guess)
+                if found and found[0] > to_beat:
+                    best[number] = found
+        ranked = sorted(best.items(), key=lambda each: -each[1][0])[:CANDIDATES]
+        return [(number, placement) for number, (likeness, placement) in ranked if likeness >= LEAST_LIKENESS]
