@@ -3,7 +3,7 @@
     python benchmarks/sources.py manifests [--rows 100000 1000000]
     python benchmarks/sources.py shards [--samples 20000]
 
-Times are CPU seconds. Memory comes from /proc, so this needs Linux.
+Times are CPU seconds, for manifests the least of three cold starts. It needs Linux's /proc.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import multiprocessing
 import os
 import random
 import re
+import shutil
 import tarfile
 import tempfile
 import time
@@ -69,7 +70,8 @@ def write_manifests(folder: Path, rows: int) -> list[Path]:
     return [folder / f"rows.{suffix}" for suffix in ("csv", "jsonl", "parquet")]
 
 
-def first_step(path: Path, processor: Processor) -> str:
+def first_step(path: Path, processor: Processor) -> tuple[float, str]:
+    shutil.rmtree(os.environ["PALIX_CACHE"], ignore_errors=True)
     before, start = megabytes("VmRSS"), time.process_time()
     mixture = Mixture(train={"web": (task := Captioning(path))})
     mixture.prepare(processor, 1)
@@ -84,7 +86,7 @@ def first_step(path: Path, processor: Processor) -> str:
             task.training_example(index, random.Random(0))
         return megabytes("Private_Dirty", "smaps_rollup") - own
 
-    return f"{seconds:.2f} s | {peak - before:.0f} MB | {held - before:.0f} MB | {in_a_fork(worker):.1f} MB"
+    return seconds, f"{peak - before:.0f} MB | {held - before:.0f} MB | {in_a_fork(worker):.1f} MB"
 
 
 def manifests(folder: Path, sizes: Iterable[int]) -> None:
@@ -94,7 +96,8 @@ def manifests(folder: Path, sizes: Iterable[int]) -> None:
     print("| File | Rows | To the first step | Peak memory | Memory held | Copied by a worker |")
     for rows in sizes:
         for path in in_a_fork(lambda rows=rows: write_manifests(folder, rows)):
-            figures = in_a_fork(lambda path=path: first_step(path, processor))
+            seconds, memory = min(in_a_fork(lambda path=path: first_step(path, processor)) for _ in range(3))
+            figures = f"{seconds:.2f} s | {memory}"
             print(f"| {path.suffix}, {path.stat().st_size / 1e6:.0f} MB | {rows:,} | {figures} |", flush=True)
 
 

@@ -30,7 +30,7 @@ def locate(place: str | os.PathLike[str]) -> Path:
     from upath import UPath
 
     with reaching(place):
-        path = UPath(place)
+        path = UPath(place if place.endswith("://") or "?" in place else place.removesuffix("/"))
     return Path(path.path) if path.protocol in ("file", "local") else cast(Path, path)
 
 
@@ -38,10 +38,20 @@ def is_remote(place: object) -> bool:
     return hasattr(place, "storage_options") and not isinstance(place, Path)
 
 
+def _without_query(place: object) -> str:
+    name = str(place)
+    return name.partition("?")[0] if name.startswith(("http://", "https://")) else name
+
+
+def folder_of(path: Path) -> Path:
+    """A signed URL's query is no part of its path, whatever slashes it holds."""
+    return (path if (name := _without_query(path)) == str(path) else locate(name)).parent
+
+
 def suffix_of(place: object) -> str:
-    """In lower case, not counting a URL's query. That of a.tar.gz is .tar.gz."""
-    name = str(place).lower()
-    name = name.partition("?")[0] if name.startswith(("http://", "https://")) else name
+    """In lower case, not counting a query, or the archive in zip://a.csv::b.zip. It may be .tar.gz."""
+    name = _without_query(place).lower()
+    name = name.partition("::")[0] if name.startswith(("zip://", "tar://")) else name
     return ".tar.gz" if name.endswith(".tar.gz") else os.path.splitext(name)[1]  # noqa: PTH122 (Quicker.)
 
 

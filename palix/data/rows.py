@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -137,10 +137,24 @@ class Row(Mapping[str, Any]):
 
 
 def _file_name(value: object) -> str:
-    name = str(value).strip().replace("\\", "/")
-    if isinstance(value, FromFolder) and not (URL.match(name) or name.startswith("/")):
+    name = str(value).strip().replace("\\", "/") if value else ""
+    if name and type(value) is FromFolder and not (URL.match(name) or name.startswith("/")):
         return f"{value.folder.absolute()}/{name}"
     return name
+
+
+def _texts(texts: Iterable[str]) -> np.ndarray:
+    listed = list(texts)
+    try:
+        return np.array(listed, np.dtypes.StringDType())
+    except (UnicodeError, TypeError):  # A file's name need not be Unicode.
+        return np.array(listed, object)
+
+
+def _may_repeat(texts: np.ndarray) -> bool:
+    """Sorting hashes takes far less time and memory than a set of a million strings."""
+    hashes = np.sort(np.fromiter(map(hash, texts), np.int64, len(texts)))
+    return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def _box(item: Mapping[str, Any]) -> Box:
@@ -224,12 +238,12 @@ class Rows(Sequence[Row]):
         """The files that the first rows name, as absolute paths or URLs."""
         if self._distinct:
             rows = islice(self.readable(), min(limit, MAX_FILES_LISTED))
-            return {str(file) for row in rows for file in map(row.get, MEDIA) if file}
-        root = self.source.root if is_remote(self.source.root) else self.source.root.resolve()
-        names = self._firsts(files)[:limit] if (files := self._files()) else ()
-        return {
-            name if URL.match(name) else os.path.normpath(f"{root / name}") for name in set(names) if name
-        }
+            files = (str(file) for row in rows for file in map(row.get, MEDIA) if file)
+            return {file if URL.match(file) else os.path.abspath(file) for file in files}  # noqa: PTH100
+        root = str(self.source.root if is_remote(self.source.root) else self.source.root.resolve())
+        names = () if self._files is None else self._firsts(self._files)[:limit]
+        paths = (name if URL.match(name) else os.path.join(root, name) for name in names if name)  # noqa: PTH118
+        return {path if URL.match(path) else os.path.normpath(path) for path in paths}
 
     @cached_property
     def fingerprint(self) -> int:
@@ -240,16 +254,17 @@ class Rows(Sequence[Row]):
     def _ids(self) -> np.ndarray | None:
         """In one buffer, which forked workers share."""
         if "id" in self.names and not self._groups:
-            names = list(map(str, self.column("id")))
-        elif files := self._files():
-            names = list(self._firsts(files))
+            names = _texts(map(str, self.column("id")))
+        elif self._files is not None:
+            names = _texts(self._firsts(self._files)) if self._groups else self._files
         else:
             return None
-        if len(set(names)) < len(names):
-            names = [f"{name}#{index}" for index, name in enumerate(names)]
-        return np.array(names, np.dtypes.StringDType())
+        if _may_repeat(names) and len(set(names)) < len(names):
+            return _texts(f"{name}#{index}" for index, name in enumerate(names))
+        return names
 
-    def _files(self) -> list[str] | None:
+    @cached_property
+    def _files(self) -> np.ndarray | None:
         """The file that each source row names, or "". None for pictures in memory, too costly to list."""
         media = [self.names[name] for name in MEDIA if name in self.names]
         for index in range(len(self.source)) if media else ():
@@ -257,14 +272,16 @@ class Rows(Sequence[Row]):
                 if found := next(filter(None, map(self.source[index].get, media)), None):
                     if not isinstance(found, str | Path | Stored):
                         return None
-                    values = zip(*map(self.source.column, media), strict=True)
-                    return [_file_name(next(filter(None, files), "")) for files in values]
+                    first, *others = map(self.source.column, media)
+                    for other in others:
+                        first = [image or video for image, video in zip(first, other, strict=True)]
+                    return _texts(map(_file_name, first))
         return None
 
     def _stored_column(self, name: str) -> Sequence[Any]:
         return self.source.column(self.names[fold(name)])
 
-    def _firsts(self, values: Sequence[Any]) -> Sequence[Any]:
+    def _firsts(self, values: Any) -> Sequence[Any]:
         """Of a value per source row, that of each group's first."""
         if not self._groups:
             return values
@@ -281,7 +298,7 @@ class Rows(Sequence[Row]):
 
     def _group(self, apart: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
         """Source rows in order of group, and where each group starts; None if no two rows belong together."""
-        if not (files := self._files()):
+        if (files := self._files) is None or not _may_repeat(files):
             return None
         columns = [self._stored_column(name) for name in apart if fold(name) in self.names]
         keys = zip((file or index for index, file in enumerate(files)), *columns, strict=True)

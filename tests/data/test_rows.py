@@ -57,6 +57,10 @@ def test_a_file_of_images_and_videos_gathers_each_by_its_own_name(examples):
     ]
 
 
+def test_a_file_name_that_is_not_unicode_is_an_id():
+    assert Captioning([{"image": "caf\udce9.jpg", "caption": "A café"}]).rows.id(0) == "caf\udce9.jpg"
+
+
 def test_answers_and_languages_are_kept_as_typed(examples):
     answers = ["007", "NA", "None", "1.10", "3", "2020-01-01", "null", "true"]
     made = examples(VQA, "image,question,answer,lang\n" + "".join(f"a.jpg,Q,{text},no\n" for text in answers))

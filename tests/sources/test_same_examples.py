@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import pickle
+import shutil
 
 import pytest
 from PIL import Image
@@ -203,7 +204,7 @@ def compressed_webdataset(save):
 @holds_all
 def manifest_on_the_web(save):
     save.table("all.csv")
-    return f"{save.server.url}/all.csv"
+    return f"{save.server.url}/all.csv?signature=a/b"
 
 
 @holds_all
@@ -228,7 +229,19 @@ def webdataset_on_a_server_without_ranges(save):
 @holds(Captioning)
 def signed_url(save):
     save.shard("all.tar", ROWS)
-    return f"{save.server.url}/all.tar?signature=a.b"
+    return f"{save.server.url}/all.tar?signature=a/b.c"
+
+
+@holds(Captioning)
+def folder_on_the_web(save):
+    text_sidecars[0](save)
+    return f"{save.server.url}/"
+
+
+@holds(Captioning)
+def manifest_in_a_zip(save):
+    folder = save.table("all.csv").parent
+    return f"zip://all.csv::{shutil.make_archive(folder.parent / folder.name, 'zip', folder)}"
 
 
 def coco_images():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from palix.data.files import locate
+from palix.data.files import folder_of, locate
 from palix.data.sources.base import Row
 from palix.data.sources.delimited import read_delimited
 from palix.data.sources.packed import PackedSource
@@ -21,7 +21,7 @@ class Manifest(PackedSource):
 
     def __init__(self, path: str | Path, *, root: str | Path | None = None, encoding: str = "utf-8") -> None:
         self.path = locate(path)
-        self.root = self.path.parent if root is None else locate(root)
+        self.root = folder_of(self.path) if root is None else locate(root)
         self.encoding = encoding
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import xxhash
 
-from palix.data.files import locate
+from palix.data.files import folder_of, locate
 from palix.data.sources.base import Row, Source
 from palix.data.sources.cache import cached, on_disk
 from palix.errors import PalixError
@@ -76,7 +76,7 @@ class Parquet(Mapped):
 
     def __init__(self, path: str | Path, *, root: str | Path | None = None) -> None:
         self.path = locate(path)
-        self.root = self.path.parent if root is None else locate(root)
+        self.root = folder_of(self.path) if root is None else locate(root)
 
     def _open_table(self) -> Any:
         import pyarrow.parquet

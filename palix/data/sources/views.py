@@ -148,7 +148,9 @@ class Shards(Source):
 
     @cached_property
     def distinct(self) -> bool:  # type: ignore[override]
-        named_apart = len({Path(str(shard)).name for shard in self.shards}) == len(self.shards)
+        named_apart = len({Path(str(shard).partition("?")[0]).name for shard in self.shards}) == len(
+            self.shards
+        )
         return named_apart and all(shard.distinct for shard in self.shards)
 
     def __len__(self) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 import xxhash
 
 from palix.data import files
-from palix.data.files import Stored, is_remote, locate, reaching, read_range, suffix_of
+from palix.data.files import Stored, folder_of, is_remote, locate, reaching, read_range, suffix_of
 from palix.data.sources.base import Row
 from palix.data.sources.cache import cached, download
 from palix.data.sources.packed import MAX_COLUMNS
@@ -57,8 +57,8 @@ class WebDatasetShard(Mapped):
 
     def __init__(self, path: str | Path) -> None:
         self.path = locate(path)
-        self.root = self.path.parent
-        self._name = self.path.name.partition("?")[0]
+        self.root = folder_of(self.path)
+        self._name = Path(str(self.path).partition("?")[0]).name
 
     @cached_property
     def tar(self) -> Path:
