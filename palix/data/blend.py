@@ -96,8 +96,7 @@ class Blend:
                     raise PalixError(f"data.{role}.{name}: {error}") from None
         if self.train and not steps and len(self.resolutions) > 1:
             raise PalixError("data.resolutions divides up a run's steps, so set trainer.max_steps.")
-        learns = self.train or any(task.shots for task in self.eval.values())
-        if self.exclude and learns and not self.exclusion:
+        if self.exclude and not self.exclusion:
             self.exclusion = exclusion = self._exclusion(self.exclude)
             for task in (*self.train.values(), *self.eval.values()):
                 task.exclusion = exclusion
@@ -109,8 +108,10 @@ class Blend:
         if exclude == DEDUP:
             self.findings = find_copies(self.train, self.eval, self.workers)
             return Exclusion(self.findings.copies)
+        path = Path(exclude).expanduser()
+        if not (self.train or path.exists() or any(task.shots for task in self.eval.values())):
+            return Exclusion([])  # Whoever only evaluates may not have the list.
         try:
-            path = Path(exclude).expanduser()
             return Exclusion(read_copies(path), path.parent)
         except PalixError as error:
             raise PalixError(f"data.exclude: {error}") from None

@@ -76,7 +76,7 @@ class Sketchbook:
         self.views, self.index = len(vectors) // len(sketches), Nearest(vectors)
         self.twins: dict[int, list[int]] = {}
         for number, sketch in enumerate(sketches):
-            self.twins.setdefault(xxhash.xxh3_64_intdigest(sketch.pixels), []).append(number)
+            self.twins.setdefault(xxhash.xxh3_64_intdigest(sketch.pixels.tobytes()), []).append(number)
 
     def candidates(self, sketches: Sequence[Sketch]) -> Iterator[list[tuple[int, Placement]]]:
         """For each sketch, the numbers of the known ones that look the same at this size."""
@@ -99,7 +99,9 @@ class Sketchbook:
         self, sketch: Sketch, guesses: dict[tuple[int, int], Placement]
     ) -> list[tuple[int, Placement]]:
         # Among thousands of look-alikes, an exact copy must not depend on how the index ranks them.
-        best = dict.fromkeys(self.twins.get(xxhash.xxh3_64_intdigest(sketch.pixels), ()), (1.0, RESIZED))
+        best = dict.fromkeys(
+            self.twins.get(xxhash.xxh3_64_intdigest(sketch.pixels.tobytes()), ()), (1.0, RESIZED)
+        )
         for (number, turn), guess in guesses.items():
             known = self.sketches[number].pixels
             if number not in best:
