@@ -44,11 +44,13 @@ class Manifest:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Keeps other processes out, and picks up what an earlier run left."""
+        lock = self.folder / f".{self.path.name}.lock"
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / f".{self.path.name}.lock", timeout=0):
+            with FileLock(lock, timeout=0):
                 self._recover()
                 yield
+            lock.unlink(missing_ok=True)  # Safe only now, when there is nothing left for anyone to write.
         except Timeout:
             raise PalixError(f"Another process is writing {self.path}. Wait, or change --out.") from None
         except OSError as error:

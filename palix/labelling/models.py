@@ -50,7 +50,7 @@ class Writer:
         dtype = torch.bfloat16 if has_bfloat16(device.type) else torch.float32
         with loading(name, option):
             self.model = pretrained(transformers.AutoModelForSeq2SeqLM, name, device, dtype)
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
     def check_length(self, texts: Sequence[str]) -> None:
         """Refused, not cut: half a caption would get a label that looks whole."""

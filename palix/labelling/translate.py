@@ -136,5 +136,5 @@ class Translator:
 
     @cached_property
     def _language_tokens(self) -> dict[str, int]:
-        special = {token: self._vocabulary.get(token) for token in self.tokenizer.all_special_tokens}
+        special = dict(zip(self.tokenizer.all_special_tokens, self.tokenizer.all_special_ids, strict=True))
         return getattr(self.tokenizer, "lang_code_to_id", None) or special

@@ -112,10 +112,10 @@ class QuestionLabeller(Labeller):
             if pair.answer == "yes" or pair.question.lower().startswith("how many"):
                 things = nouns(self.parse(pair.question))
                 others = [(pair.image + step) % len(captions) for step in range(1, len(captions))]
-                image = next((other for other in others if things.isdisjoint(mentioned[other])), None)
-                if things and image is not None:
+                taker = next((other for other in others if things.isdisjoint(mentioned[other])), None)
+                if things and taker is not None:
                     answer = "no" if pair.answer == "yes" else "zero"
-                    lent.append(Pair(image, captions[image], answer, pair.question))
+                    lent.append(Pair(taker, captions[taker], answer, pair.question))
         return lent
 
 

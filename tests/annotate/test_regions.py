@@ -54,7 +54,7 @@ def test_owl_vit_finds_a_real_object_in_a_large_sideways_photo(label, examples, 
     assert {box["label"] for box in row["boxes"]} == {"couch"} and row["labelled_by"] == [OWL]
 
     truths = open_source(data_dir / "coco_mini/annotations/instances_train2017.json")
-    couches = [b.box for r in truths if "493652" in r["image"] for b in r["boxes"] if b.label == "couch"]
+    couches = [b.box for r in truths if "493652" in r["id"] for b in r["boxes"] if b.label == "couch"]
     found = examples("Detection")[0].reference_boxes[0].box
     assert max(overlap([corner / 5 for corner in found], couch) for couch in couches) > 0.7
 
