@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint gpu
 
 run: .venv/installed
 	$(BIN)/python -m palix.fit recipes/stage1.yaml
@@ -15,6 +15,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Tests and times the GPU path. FLICKR8K is that data set's folder.
+gpu: .venv/installed-dev
+	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'There is no GPU.')"
+	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python benchmarks/speed.py "$(FLICKR8K)"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -20,6 +20,7 @@ from palix.data.mixture import Mixture
 from palix.data.steps import ROW, Step
 from palix.errors import PalixError
 from palix.experiment import Experiment
+from palix.files import write_whole
 from palix.hardware import share_cores
 from palix.training import Blueprint
 from palix.training.answering import module_of
@@ -90,8 +91,9 @@ def evaluate(
         return {}
 
     results = {name: _result(trainer, name) for name in mixture.eval}
-    scores = {"format": FORMAT, "model": str(checkpoint.folder), "tasks": results}
-    (folder / "scores.json").write_text(json.dumps(scores, indent=1))
+    settings = recipe.parse(recipe.dump(recipe.compose(name, overrides)))
+    scores = {"format": FORMAT, "model": str(checkpoint.folder), "recipe": settings, "tasks": results}
+    write_whole(folder / "scores.json", json.dumps(scores, indent=1))
     for shown in results.items():
         _show(*shown)
     say(f"Predictions and scores are in {folder}.")

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     def shown(scores: dict[str, float]) -> dict[str, Any]:
         return scores if args.all else {args.metric: scores[args.metric]}
 
-    metric = metrics.create(args.metric)
+    metric = metrics.measure(args.metric)
     predictions = metrics.read_predictions(args.predictions)
     try:
         report = shown(metric.score(predictions))

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from palix import recipe
+from palix.evaluating import evaluate
 from tests.commands import manual
 from tests.commands.manual import ROOT
 
@@ -94,5 +95,5 @@ def test_the_readmes_commands_run_on_a_spreadsheet(tmp_path, monkeypatch, capsys
         _, command, *arguments = shlex.split(line, comments=True)
         importlib.import_module(f"palix.{command}").main(arguments)
     assert capsys.readouterr().out == "new_photo.jpg\tblue\n"
-    scores = json.loads(Path("runs/shop/evaluations/shop/scores.json").read_bytes())
+    scores = evaluate("shop-model", "shop.yaml")
     assert scores["tasks"]["demo"]["scores"]["exact_match"] == 100
