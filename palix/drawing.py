@@ -1,13 +1,15 @@
-"""Draws predictions: boxes on a picture, and text beneath it."""
+"""Draws predictions: boxes or attention on a picture, and text beneath it."""
 
 import textwrap
 from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from palix.records import Box
 
 TRUE, PREDICTED = "lime", "magenta"
+SHEET_WIDTH, GAP = 1000, 4
 SMALLEST = 320
 """The longer side below which a picture is enlarged, as text would cover it."""
 
@@ -40,6 +42,28 @@ def draw(
     return _above(picture, texts, letter) if texts else picture
 
 
+def lit(frames: Sequence[Image.Image], weights: np.ndarray, side: int) -> Image.Image:
+    """The frames in a row, dimmed but for the patches with most weight, which are tinted too."""
+    shown = []
+    for frame, grid in zip(frames, weights / (weights.max() or 1), strict=True):
+        small = _in_a_row([frame], side)
+        heat = np.asarray(Image.fromarray(grid).resize(small.size, Image.Resampling.NEAREST))[..., None]
+        colours = np.asarray(small) * (0.4 + 0.15 * heat) + 0.45 * heat * (255, 220, 120)
+        shown.append(Image.fromarray(colours.astype(np.uint8)))
+    return _in_a_row(shown, side)
+
+
+def sheet(panels: Sequence[tuple[Image.Image, str]]) -> Image.Image:
+    """Pictures of one size, in rows, each above its text."""
+    cells = [_above(picture, [text], 14, SMALLEST // 3) for picture, text in panels]
+    width, height = (max(cell.size[axis] for cell in cells) + GAP for axis in (0, 1))
+    columns = max(1, min(len(cells), SHEET_WIDTH // width))
+    page = Image.new("RGB", (columns * width, -(-len(cells) // columns) * height), "white")
+    for number, cell in enumerate(cells):
+        page.paste(cell, (number % columns * width, number // columns * height))
+    return page
+
+
 def _in_a_row(frames: Sequence[Image.Image], side: int) -> Image.Image:
     """All at the height that the first has with a longer side of `side`."""
     height = frames[0].height * side / max(frames[0].size)
@@ -54,8 +78,8 @@ def _in_a_row(frames: Sequence[Image.Image], side: int) -> Image.Image:
     return row
 
 
-def _above(picture: Image.Image, texts: Sequence[str], letter: int) -> Image.Image:
-    width, spacing, margin = max(SMALLEST, picture.width), round(1.3 * letter), letter // 3
+def _above(picture: Image.Image, texts: Sequence[str], letter: int, at_least: int = SMALLEST) -> Image.Image:
+    width, spacing, margin = max(at_least, picture.width), round(1.3 * letter), letter // 3
     lines = [line for text in texts for line in textwrap.wrap(text, int(1.75 * width / letter), max_lines=4)]
     page = Image.new("RGB", (width, picture.height + spacing * len(lines) + 2 * margin), "white")
     page.paste(picture)

@@ -2,18 +2,19 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from palix.building import check_keys, construct
 from palix.data.processor import MAX_WHOLE_PROMPT
 from palix.data.prompts import fields
+from palix.data.repeats import RecentFeatures, recent_pixels
 from palix.data.rows import MEDIA, Row
 from palix.data.shots import MAX_SHOTS, Shots
 from palix.data.sources import InMemory
@@ -22,7 +23,8 @@ from palix.data.task import Task
 from palix.datamodules import VQA, Captioning, Classification, Detection, SplitOCR
 from palix.errors import BadRow, PalixError
 from palix.hardware import has_bfloat16
-from palix.records import Decoding, Example, Picture, Prediction
+from palix.model.ragged import sent
+from palix.records import Batch, Decoding, Example, Picture, Prediction
 from palix.tokenizer import Decoded
 from palix.trained import Trained
 from palix.training import PaLIXModule
@@ -41,7 +43,10 @@ log = logging.getLogger(__name__)
 
 BATCH_SIZE, TOKEN_BUDGET, MAX_READERS = 32, 16_384, 8
 
+T = TypeVar("T")
+
 Values = Mapping[str, Any]
+Ask = Callable[[Batch, Sequence[Example]], Sequence[T]]
 
 
 class Asked(VQA):
@@ -84,6 +89,7 @@ class Predictor:
         self.trained = Trained.of(model)
         self.blueprint = self.trained.blueprint
         self.net = self.blueprint.build(self.device)
+        self.net.vision.requires_grad_(False)  # Else it runs even for a batch whose features are known.
 
     def ask(
         self,
@@ -96,14 +102,21 @@ class Predictor:
         **options: Any,
     ) -> Iterator[Prediction]:
         """A prediction for each file, for the use that the command's options imply."""
-        given = {"prompt": prompt, "answer": question, "detect": detect}
-        use = (
-            task or next((use for use, value in given.items() if value is not None), None) or self.main_use()
-        )
+        use = task or self.implied_use(prompt=prompt, answer=question, detect=detect)
         rows = [{"image": Path(file), "question": question if prompt is None else prompt} for file in files]
         return self.predict(use, rows, labels=detect, **options)
 
-    def predict(
+    def predict(self, use: str, rows: Sequence[Values], **options: Any) -> Iterator[Prediction]:
+        """A prediction for each row, in order. The options are those of `posed`.
+
+        Where labels or `choices` were ranked, a prediction's details hold their `log_probs` and `shares`.
+        """
+        if not rows:
+            return iter(())
+        task, examples = self.posed(use, rows, **options)
+        return self._predictions(task, examples, ranked=task.evaluation == "rank" or "choices" in rows[0])
+
+    def posed(
         self,
         use: str,
         rows: Sequence[Values],
@@ -113,14 +126,8 @@ class Predictor:
         shots: Sequence[Values] | Shots = (),
         seed: int = 0,
         **decoding: Any,
-    ) -> Iterator[Prediction]:
-        """A prediction for each row, in order. `decoding` changes the settings saved with the model.
-
-        Rows and shots have the columns of the use's task. Where labels or `choices` were ranked, a
-        prediction's details hold their `log_probs` and `shares`.
-        """
-        if not rows:
-            return iter(())
+    ) -> tuple[Task, Examples]:
+        """Rows and shots have the columns of the use's task. `decoding` changes the model's own settings."""
         questions = [row["question"] for row in rows] if TASKS[use] is Asked else []
         if not all(isinstance(question, str) and question.strip() for question in questions):
             raise PalixError("The prompt or question is empty, or is not text.")
@@ -144,7 +151,15 @@ class Predictor:
                 for example, *given in zip(task.held_out(index), *solved, strict=True)
             ]
 
-        return self._predictions(task, examples, ranked=task.evaluation == "rank" or "choices" in rows[0])
+        return task, examples
+
+    def answered(self, task: Task, examples: Examples, ask: Ask[Decoded]) -> Iterator[Prediction]:
+        for answers in self._results(task, examples, ask):
+            yield from conclude(task, answers)
+
+    def implied_use(self, **given: object) -> str:
+        """The first that was given something, such as `answer` a question."""
+        return next((use for use, value in given.items() if value is not None), None) or self.main_use()
 
     def main_use(self) -> str:
         """The first that needs no question. The latest stage's come first."""
@@ -203,33 +218,40 @@ class Predictor:
         return solved
 
     def _predictions(self, task: Task, examples: Examples, *, ranked: bool) -> Iterator[Prediction]:
-        processor = replace(self.blueprint.processor(), max_prompt_tokens=MAX_WHOLE_PROMPT)
+        if not ranked:
+            return self.answered(task, examples, partial(answer, task, self.net))
+        scored = self._results(task, partial(choices_as_targets, examples), lambda b, _: self.net.score(b))
+        return (made for step in scored for made in conclude(task, [_ranked(*pair) for pair in step]))
+
+    def _results(self, task: Task, examples: Examples, ask: Ask[T]) -> Iterator[list[Answer[T]]]:
+        """Step by step. `ask` gets each batch on the device, with features in place of its pixels."""
+        processor = replace(
+            self.blueprint.processor(), max_prompt_tokens=MAX_WHOLE_PROMPT, read=recent_pixels()
+        )
         steps = EvaluationSteps(
             name="predict",
             task=task,
             processor=processor.suited_to(images=0, max_resolution=task.max_resolution),
-            examples=partial(choices_as_targets, examples) if ranked else examples,
+            examples=examples,
             rows=range(task.size),
             batch_size=self.batch_size,
             token_budget=TOKEN_BUDGET,
         )
+        with_features = RecentFeatures(lambda pixels: self.net.vision.features(self._sent(pixels)))
         lost: Counter[str] = Counter()
         for step in _prefetched(steps, -(-task.size // self.batch_size)):
             if step.error:
                 raise PalixError(step.error.removeprefix("data.eval.predict: "))
             lost.update(note for _, note in step.notes if note in INPUT_LOSSES)
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-                answers = self._answers(task, step.to(self.device), ranked=ranked)
-            yield from conclude(task, answers)
+            batches = ((with_features(batch).map(self._sent), True) for batch in step.batches)
+            with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+                results = list(results_of(step, batches, ask))
+            yield results
         for note, times in lost.items():
             log.warning(f"The model saw less than it was given: {note}, {times:,} times.")
 
-    def _answers(self, task: Task, step: Step, *, ranked: bool) -> list[Answer[Decoded]]:
-        batches = [(batch, True) for batch in step.batches]
-        if not ranked:
-            return list(results_of(step, batches, partial(answer, task, self.net)))
-        scored = results_of(step, batches, lambda batch, _: self.net.score(batch))
-        return [_ranked(*pair) for pair in scored]
+    def _sent(self, tensor: torch.Tensor) -> torch.Tensor:
+        return sent(tensor, self.device)
 
 
 def _device(name: str | torch.device | None) -> torch.device:

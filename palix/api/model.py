@@ -1,18 +1,20 @@
 """`palix.load` and `palix.trainable`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from palix import recipe
+from palix.api.attention import watch
 from palix.api.inputs import listed, row_of
-from palix.api.results import Results, result_of
+from palix.api.results import Result, Results, boxes_or_text
 from palix.data.shots import Shots
 from palix.errors import PalixError
 from palix.exporting import export
 from palix.model.config import ModelConfig
-from palix.predictor import Predictor
+from palix.predictor import Predictor, Values
+from palix.records import Prediction
 from palix.trained import Trained
 from palix.training import Blueprint, PaLIXModule
 
@@ -25,6 +27,9 @@ SHOT_COLUMNS = {
     "classify": ("label",),
 }
 """What follows the input in a shot."""
+WITHOUT_TEXT = ("caption", "detect", "read", "classify")
+
+Outcomes = Iterator[tuple[Prediction, Result]]
 
 
 class Model:
@@ -77,6 +82,34 @@ class Model:
         """The class's name: of given labels the likeliest, with `scores`. A shot is `(input, label)`."""
         return self._ask("classify", inputs, labels=_labels(labels), **options)
 
+    def attention(
+        self,
+        inputs: Any,
+        question: str | Iterable[str] | None = None,
+        *,
+        prompt: str | Iterable[str] | None = None,
+        use: str | None = None,
+        layers: Sequence[int] | None = None,
+        **options: Any,
+    ) -> Any:
+        """An `Attention`: the words that it writes, and for each its `weights` over the input's patches.
+
+        It answers the `question` or the whole `prompt`. With neither, `use` is caption, detect, read or
+        classify, by default as in `palix predict`. `layers` are the decoder's to average, by default all.
+        """
+        texts = question if prompt is None else prompt
+        if sum(each is not None for each in (question, prompt, use)) > 1 or use not in (None, *WITHOUT_TEXT):
+            raise PalixError(f"Give one of a question, a prompt and a use: {', '.join(WITHOUT_TEXT)}.")
+        use = use or self.predictor.implied_use(prompt=prompt, answer=question)
+
+        def run(use: str, rows: Sequence[Values], **options: Any) -> Outcomes:
+            if any(row.get("image") is None and "video" not in row for row in rows):
+                raise PalixError("Attention is over an image or a video, and an input is None.")
+            return watch(self.predictor, *self.predictor.posed(use, rows, **options), layers)
+
+        labels = _labels(options.pop("labels", None))
+        return self._ask(use, inputs, run, texts=texts, labels=labels, **options)
+
     def export(self, folder: str | Path) -> Path:
         """Does what `palix export` does."""
         trained, state = self.predictor.trained, self.predictor.net.state_dict()
@@ -89,10 +122,15 @@ class Model:
         uses = ", ".join(predictor.blueprint.uses) or "none recorded"
         return f"<palix.Model: {parameters:,} parameters on {predictor.device}; uses: {uses}>"
 
+    def _predict(self, use: str, rows: Sequence[Values], **options: Any) -> Outcomes:
+        return ((made, boxes_or_text(made)) for made in self.predictor.predict(use, rows, **options))
+
     def _ask(
         self,
         use: str,
         inputs: Any,
+        run: Callable[..., Outcomes] | None = None,
+        /,
         *,
         texts: str | Iterable[str] | None = None,
         shots: Sequence[Sequence[Any]] | Shots | None = None,
@@ -113,13 +151,13 @@ class Model:
         solved = shots if isinstance(shots, Shots) else _shot_rows(use, shots)
 
         results: Results = Results()
-        predictions = self.predictor.predict(use, rows, shots=solved, **options)
-        for number, (item, row, made) in enumerate(zip(items, rows, predictions, strict=True)):
+        outcomes = (run or self._predict)(use, rows, shots=solved, **options) if rows else ()
+        for number, (item, row, (made, result)) in enumerate(zip(items, rows, outcomes, strict=True)):
             if made.error and strict:
                 place = "" if single else f"inputs[{number}]: "
                 remedy = "" if single else " To go on past such inputs, pass strict=False."
                 raise PalixError(place + made.error.removeprefix("Skipped: ") + remedy)
-            results.append(result_of(made, item, row))
+            results.append(result.about(item, row, made.error))
         return results[0] if single else results
 
 

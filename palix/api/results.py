@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import base64
 import html
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from PIL import Image
 
-from palix import drawing
+from palix import drawing, pages
 from palix.console import printable
 from palix.data.pictures import decode, pictures_of
 from palix.data.rows import Rows
@@ -18,9 +16,10 @@ from palix.data.sources import InMemory
 from palix.errors import BadRow, PalixError
 from palix.records import Box, Prediction
 
-FRAMES_SHOWN, RESULTS_SHOWN, SIDE_SHOWN = 4, 24, 400
+FRAMES_SHOWN, RESULTS_SHOWN = 4, 24
+SMALLEST_SHOWN, SIDE_SHOWN = 200, 400
 FIGURE = (
-    '<figure style="margin:0 12px 12px 0;width:{width}px;max-width:100%">{picture}'
+    '<figure style="margin:0 12px 12px 0;width:{width};max-width:100%">{picture}'
     '<pre style="white-space:pre-wrap;overflow-wrap:anywhere;margin:4px 0">{text}</pre></figure>'
 )
 """The text is in <pre>, where notebooks look for no mathematics."""
@@ -55,10 +54,13 @@ class Result:
     def _boxes(self) -> Sequence[Box]:
         return ()
 
+    def _frame_count(self) -> int:
+        return FRAMES_SHOWN
+
     def _frames(self) -> list[Image.Image]:
         if self._row.get("image") is None and self._row.get("video") is None:
             return []
-        pictures = pictures_of(Rows(InMemory([self._row]), {})[0], FRAMES_SHOWN, "pyav")
+        pictures = pictures_of(Rows(InMemory([self._row]), {})[0], self._frame_count(), "pyav")
         return [frame for picture in pictures for frame in decode(picture)]
 
     def _repr_html_(self) -> str:
@@ -66,9 +68,12 @@ class Result:
             frames, lines = self._frames(), self._lines()
         except BadRow as error:
             frames, lines = [], [str(error)] if self.error else [*self._lines(), str(error)]
-        picture = _img(drawing.draw(frames, boxes=self._boxes(), side=SIDE_SHOWN)) if frames else ""
-        width = SIDE_SHOWN * (2 if len(frames) > 1 else 1)
-        return FIGURE.format(width=width, picture=picture, text=html.escape(printable("\n".join(lines))))
+        if not frames:
+            return figure(None, lines, SIDE_SHOWN)
+        # A small picture is enlarged only so far that several still fit in a row.
+        side = min(SIDE_SHOWN, max(SMALLEST_SHOWN, *frames[0].size))
+        picture = drawing.draw(frames, boxes=self._boxes(), side=side)
+        return figure(picture, lines, min(max(side, picture.width), 2 * side))
 
 
 class Text(Result, str):
@@ -101,21 +106,36 @@ R = TypeVar("R", bound=Result)
 class Results(list[R]):
     """One result for each input, in order."""
 
+    def __getitem__(self, place: Any) -> Any:
+        """A slice still draws itself."""
+        found = super().__getitem__(place)
+        return Results(found) if isinstance(place, slice) else found
+
     def _repr_html_(self) -> str:
-        figures = "".join(result._repr_html_() for result in self[:RESULTS_SHOWN])
-        more = f"<p>and {len(self) - RESULTS_SHOWN:,} more</p>" * (len(self) > RESULTS_SHOWN)
-        return f'<div style="display:flex;flex-wrap:wrap">{figures}</div>{more}'
+        return gallery([result._repr_html_() for result in self[:RESULTS_SHOWN]], len(self))
 
 
-def result_of(prediction: Prediction, input: Any, row: Mapping[str, Any]) -> Text | Boxes:
+def result_of(prediction: Prediction, input: Any, row: Mapping[str, Any]) -> Result:
+    return boxes_or_text(prediction).about(input, row, prediction.error)
+
+
+def boxes_or_text(prediction: Prediction) -> Text | Boxes:
     if prediction.boxes is not None:
-        return Boxes(sorted(prediction.boxes, key=lambda box: -box.score)).about(input, row, prediction.error)
-    text = Text(prediction.prediction).about(input, row, prediction.error)
+        return Boxes(sorted(prediction.boxes, key=lambda box: -box.score))
+    text = Text(prediction.prediction)
     text.scores = prediction.details.get("shares", {})
     return text
 
 
-def _img(picture: Image.Image) -> str:
-    picture.save(file := io.BytesIO(), "JPEG", quality=85)
-    source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return f'<img alt="The input" style="max-width:100%" src="{source}">'
+def figure(picture: Image.Image | None, lines: Sequence[str], width: int | None = None) -> str:
+    source = picture and pages.data_uri(picture, max(picture.size))
+    return FIGURE.format(
+        width=f"{width}px" if width else "auto",
+        picture=f'<img alt="The input" style="max-width:100%" src="{source}">' if source else "",
+        text=html.escape(printable("\n".join(lines))),
+    )
+
+
+def gallery(figures: Sequence[str], total: int) -> str:
+    more = f"<p>and {total - len(figures):,} more</p>" * (total > len(figures))
+    return f'<div style="display:flex;flex-wrap:wrap">{"".join(figures)}</div>{more}'

@@ -1,6 +1,6 @@
 """Turns an example into what the model reads: token ids within the length limits, and pixels or features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -60,6 +60,7 @@ class Processor:
     max_prompt_tokens: int = 1024
     max_target_tokens: int = 512
     cache: FeatureCache | None = None
+    read: Callable[[Picture, int], list[np.ndarray]] = field(default=pixels, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.resolution % self.stride or self.resolution < self.stride:
@@ -119,7 +120,7 @@ class Processor:
         keys = self.cache.keys(picture, self.resolution) if self.cache else None
         if self.cache and keys and (features := self.cache.load(keys)):
             return [Frame(entry) for entry in features]
-        arrays = pixels(picture, self.resolution)
+        arrays = self.read(picture, self.resolution)
         return [Frame(array, keys[index] if keys else None) for index, array in enumerate(arrays)]
 
     def _prompt(self, text: Text, notes: list[str]) -> list[int]:
