@@ -1,13 +1,14 @@
 """How a score grows with the number of shots."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import lightning as L
 
 from palix.callbacks.base import TaskCallback
 from palix.callbacks.scoring import overall_scores, rehearse, subgroup_scores
+from palix.data.mixture import Mixture
 from palix.data.shots import MAX_SHOTS, Shots
 from palix.data.task import Task
 from palix.training.answering import predict
@@ -32,6 +33,16 @@ class FewShotCurve(TaskCallback):
 
     def suits(self, task: Task) -> bool:
         return super().suits(task) and bool(task.metrics)
+
+    def with_shots(self, tasks: Mapping[str, Task]) -> list[Task]:
+        """Those that it takes, with its most shots."""
+        chosen = (task for name, task in tasks.items() if self.tasks is None or name in self.tasks)
+        return [self._variants(task, max(self.shots))[0] for task in chosen if self.suits(task)]
+
+    def setup(self, trainer: L.Trainer, module: L.LightningModule, stage: str) -> None:
+        super().setup(trainer, module, stage)
+        mixture = Mixture.of(trainer)
+        mixture.exclude_from_shots(self.with_shots(mixture.eval))
 
     def check(self, task: Task) -> None:
         rehearse(self._variants(task, max(self.shots))[0])

@@ -17,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser.parse_intermixed_args(argv)
 
     from palix import recipe, report
+    from palix.callbacks.few_shot import FewShotCurve
     from palix.console import say
     from palix.data.copies.listing import is_listing, lines_of
     from palix.data.copies.search import find_copies
@@ -25,16 +26,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     from palix.output import Output
 
     out = Output(arguments.out, "a list from dedup", is_listing)
-    mixture = Experiment.of(recipe.load(arguments.recipe, arguments.overrides)).mixture
+    experiment = Experiment.of(recipe.load(arguments.recipe, arguments.overrides))
+    mixture = experiment.mixture
     if not mixture.eval:
         raise PalixError(f"{arguments.recipe} has no data.eval tasks, whose images dedup would look for.")
-    findings = find_copies(mixture.train, mixture.eval, mixture.workers)
+    curves = [callback for callback in experiment.callbacks.values() if isinstance(callback, FewShotCurve)]
+    shown = [task for curve in curves for task in curve.with_shots(mixture.eval)]
+    findings = find_copies(mixture.train, mixture.eval, mixture.workers, shown)
     out.write(lines_of(findings.copies))
     report.copies(findings)
-    advice = f" To leave them out, train with data.exclude={shlex.quote(str(out.path))}" * bool(
-        findings.copies
-    )
-    say(f"Wrote {out.path}.{advice}")
+    advice = f" To leave them out, train with data.exclude={shlex.quote(str(out.path))}"
+    say(f"Wrote {out.path}.{advice if findings.copies else ''}")
 
 
 if __name__ == "__main__":

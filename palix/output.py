@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from palix.errors import PalixError
-from palix.run_folder import write_whole
+from palix.files import write_whole
 
 OPENING_BYTES = 1 << 20
 

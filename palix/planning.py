@@ -11,6 +11,8 @@ from rich import filesize
 
 from palix import recipe, report
 from palix.console import say
+from palix.data.blend import DEDUP
+from palix.data.mixture import Mixture
 from palix.data.processor import Encoded
 from palix.errors import PalixError
 from palix.experiment import Experiment
@@ -78,6 +80,7 @@ def plan(
     per_node = devices_per_node(options)
     devices = devices or per_node * options.get("num_nodes", 1)
 
+    _keep_to_a_list(mixture)
     blueprint = _blueprint(experiment)
     survey = Survey(mixture, blueprint.processor(), experiment.steps, assumptions)
     if experiment.trains == "vision":
@@ -178,6 +181,17 @@ def _experiment(name: str, overrides: Sequence[str]) -> Experiment:
 
 def _if_there(folder: str | None) -> str | None:
     return folder if folder and Path(folder).expanduser().exists() else None
+
+
+def _keep_to_a_list(mixture: Mixture) -> None:
+    """A search for copies can take hours, and a list may not have been written yet."""
+    if mixture.exclude and (mixture.exclude == DEDUP or not _if_there(str(mixture.exclude))):
+        say(
+            f"Rows are counted without data.exclude={mixture.exclude}. To count as the run will, give it "
+            "a list that `palix dedup` has written.",
+            "yellow",
+        )
+        mixture.exclude = None
 
 
 def _hardware(kind: str | None, options: dict[str, Any]) -> tuple[str, Device, str]:

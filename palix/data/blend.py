@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from palix.data.audit import Audit
 from palix.data.copies.exclusion import Exclusion, KeptRows
 from palix.data.copies.listing import read_copies
-from palix.data.copies.search import Findings, find_copies
+from palix.data.copies.search import Findings, find_copies, find_copies_in_pools
 from palix.data.order import capped_shares
 from palix.data.processor import Processor
 from palix.data.steps import MAX_REPLACEMENTS, EvaluationSteps, TrainingSteps, stage_at
@@ -115,6 +115,16 @@ class Blend:
             return Exclusion(read_copies(path), path.parent)
         except PalixError as error:
             raise PalixError(f"data.exclude: {error}") from None
+
+    def exclude_from_shots(self, shown: Sequence[Task]) -> None:
+        """Extends `exclude: dedup` to the pools of tasks that a callback has given shots."""
+        if self.exclude != DEDUP or not self.exclusion:
+            return
+        searched = [task.rows for task in self.train.values() if task.weight and not task.limit]
+        if copies := find_copies_in_pools(shown, searched, self.eval, self.workers).copies:
+            self.exclusion = Exclusion(list(dict.fromkeys([*self.exclusion.copies, *copies])))
+            for task in self.eval.values():
+                task.exclusion = self.exclusion
 
     def leave_out(self, rows: Mapping[str, Sequence[int]]) -> None:
         """The tasks shrink, so the slot order keeps all its promises for the rows that remain."""

@@ -34,8 +34,8 @@ class PatchCodebook:
         patches = []
         for draw in range(min(len(rows), max(64, PATCHES_TO_FIT // self.grid**2))):
             with suppress(BadRow):
-                picture = pictures_of(rows[shuffled_row(draw, len(rows), "codebook")], 1, "pyav")[0]
-                patches.append(self._patches(decode(picture, self.grid * SIDE)[0]))
+                for picture in pictures_of(rows[shuffled_row(draw, len(rows), "codebook")], 1, "pyav")[:1]:
+                    patches.append(self._patches(decode(picture, self.grid * SIDE)[0]))
         if not patches:
             raise PalixError(f"No image of {rows.source} could be read, to fit the image tokenizer on.")
         points = np.concatenate(patches)

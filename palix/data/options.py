@@ -2,12 +2,9 @@
 
 import dataclasses
 import inspect
-from typing import TYPE_CHECKING, dataclass_transform
+from typing import dataclass_transform
 
 import lightning as L
-
-if TYPE_CHECKING:
-    from palix.data.copies.exclusion import Exclusion
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -36,5 +33,3 @@ class Options(L.LightningDataModule):
 
     def __post_init__(self) -> None:
         super().__init__()
-        self.exclusion: Exclusion | None = None
-        """The images that its mixture keeps out of training and of shots."""

@@ -20,21 +20,23 @@ MAX_PICTURES = 1024
 
 def pictures_of(row: Row, frames: int, reader: Literal["pyav", "decord"]) -> list[Picture]:
     """A row's image, list of images, video file, or video given as a list of frames."""
-    first, *others = unmarked_pictures(row, frames, reader)
-    return [first if isinstance(first, Clip) else marked(first, row), *others]
+    pictures = unmarked_pictures(row, frames, reader)
+    return [each if n or isinstance(each, Clip) else marked(each, row) for n, each in enumerate(pictures)]
 
 
 def one_image(row: Row, purpose: str) -> Path | bytes | Image.Image:
     """For what works with a row's boxes, which can belong to only one image."""
-    first, *others = unmarked_pictures(row, 2, "pyav")
-    if others or isinstance(first, Clip):
-        raise BadRow(f"{purpose} needs one image, not a video or several")
-    return first
+    pictures = unmarked_pictures(row, 2, "pyav")
+    if len(pictures) != 1 or isinstance(pictures[0], Clip):
+        raise BadRow(f"{purpose} needs one image" + ", not a video or several" * bool(pictures))
+    return pictures[0]
 
 
 def unmarked_pictures(row: Row, frames: int, reader: Literal["pyav", "decord"]) -> list[Picture]:
     column = "video" if row.get("video") is not None else "image"
     value = row.get(column)
+    if row.get("text_only") is True and not value:
+        return []
     named_as_video = isinstance(value, Path | Stored) and suffix_of(value) in VIDEO_SUFFIXES
     if named_as_video or (column == "video" and isinstance(value, Path | Stored | bytes)):
         return [Clip(fetched(value), frames, row.number("start"), row.number("end"), reader)]

@@ -13,7 +13,7 @@ from palix.data.order import keyed, shuffled_row
 from palix.data.pictures import digest, unmarked_pictures
 from palix.data.similarity import ImageIndex
 from palix.errors import BadRow, PalixError
-from palix.records import Example
+from palix.records import Example, Picture
 
 if TYPE_CHECKING:
     from palix.data.rows import Row, Rows
@@ -54,9 +54,8 @@ class Shots:
         """The rows that this task's shots come from."""
         if self.pool is not None:
             return task.open(self.pool)
-        return (
-            task.rows if self.group else task.training_rows or task.rows
-        )  # A group's rows lie in one split.
+        # A group's rows lie in one split.
+        return task.rows if self.group else task.training_rows or task.rows
 
 
 class Episodes:
@@ -113,13 +112,17 @@ class Episodes:
 
     def _subjects(self, row: Row) -> set[str]:
         """What a row is about: its pictures before any objective draws on them, or else its text."""
-        if not self.pool.has("image"):
-            return {repr([row.get(name) for name in self.task.needs])}
-        return set(map(digest, unmarked_pictures(row, self.task.frames, self.task.video_reader)))
+        task = self.task
+        pictures = unmarked_pictures(row, task.frames, task.video_reader) if self.pool.has("image") else []
+        return set(map(digest, pictures)) or {repr([row.get(name) for name in task.needs])}
 
     def _ranked(self, row: Row, key: int) -> Iterator[int]:
         members = self.groups.get(str(row[self.shots.group]) if self.shots.group else "", [])
-        if self.index and self.pool.has("image"):
-            pictures = self.task.pictures
-            return self.index.nearest(pictures(row)[0], members, lambda index: pictures(self.pool[index])[0])
+        if self.index and self.pool.has("image") and (own := self.task.pictures(row)):
+            return self.index.nearest(own[0], members, self._first_picture)
         return (members[shuffled_row(draw, len(members), key)] for draw in range(len(members)))
+
+    def _first_picture(self, index: int) -> Picture:
+        if not (pictures := self.task.pictures(self.pool[index])):
+            raise BadRow("it has no image to be near")
+        return pictures[0]

@@ -12,13 +12,17 @@ from typing import Any, ClassVar, Literal, Self
 
 from palix.data import prompts
 from palix.data.augment import Augment
+from palix.data.copies.exclusion import Exclusion
+from palix.data.files import locate
 from palix.data.mixture import Mixture
 from palix.data.options import Options
 from palix.data.order import generator
 from palix.data.pictures import MAX_PICTURES, pictures_of
 from palix.data.rows import Row, Rows
 from palix.data.shots import Episodes, Shots
-from palix.data.sources import open_source
+from palix.data.sources import Holdout, Source, open_source
+from palix.data.sources.marked_splits import with_marked_splits
+from palix.data.sources.views import Splits
 from palix.data.steps import Loader, SizedLoader
 from palix.data.words import words_of
 from palix.errors import BadRow, PalixError
@@ -50,6 +54,10 @@ class Task(Options):
     """A path, glob, URL, data set's name, Source or list of rows; or several, each under its split's name."""
     split: str | None = None
     """Which split to use. Among several sources, the default is `train` or `eval`, by the task's role."""
+    root: str | None = None
+    """The folder that the rows' file names start from, if not the source's own."""
+    holdout: float | None = None
+    """The share of the images whose rows are for evaluation, and never trained on."""
     data_dir: str | None = None
     """Only for a benchmark's file to refer to, so that each benchmark can lie in its own folder."""
     columns: dict[str, str] = field(default_factory=dict)
@@ -91,9 +99,13 @@ class Task(Options):
             raise ValueError("max_epochs is more than 0")
         if (self.evaluation == "detect") != (self.use == "detect") and self.evaluation != "loss":
             raise ValueError("`evaluation: detect` is for Detection, which has no other kind but `loss`")
-        self._split: str = self.split or "train"
+        if self.holdout is not None and (not 0 < self.holdout < 1 or isinstance(self.source, Mapping)):
+            raise ValueError("holdout is a share between 0 and 1, such as 0.1, of a source with no splits")
+        self._role: Literal["train", "eval"] = "train"
         self.taught_by: Task | None = None
         """For an evaluation task, the training task that it examines."""
+        self.exclusion: Exclusion | None = None
+        """The images that its mixture keeps out of training and of shots."""
 
     def example(self, row: Row, rng: random.Random) -> Example:
         """A training example. All randomness must come from `rng`."""
@@ -140,12 +152,16 @@ class Task(Options):
 
     def take_role(self, *, training: bool) -> None:
         """Chooses the split. All that was worked out from another split's rows is forgotten."""
-        split = self.split or ("train" if training else "eval")
-        if split != self._split:
+        before = self._split, self.holdout and self._role
+        self._role = "train" if training else "eval"
+        if before != (self._split, self.holdout and self._role):
             for name in list(vars(self)):
                 if isinstance(getattr(type(self), name, None), cached_property):
                     delattr(self, name)
-        self._split = split
+
+    @property
+    def _split(self) -> str:
+        return self.split or ("train" if self.holdout else self._role)
 
     def required_columns(self, *, labelled: bool) -> list[str]:
         splits = [name for name in self.split_by if name != "lang"]
@@ -166,30 +182,44 @@ class Task(Options):
         """A copy, or a worker that is spawned, must not take the trainer and its model along."""
         return {**vars(self), "trainer": None, "alone": None}
 
-    def open(self, source: Any, split: str | None = None) -> Rows:
-        """Any source's rows, read as this task reads its own."""
-        opened = open_source(source)
-        apart = [*self._prompt_columns, *self.split_by]
-        return Rows(opened.of_split(split) if split else opened, self.columns, self.gather, apart)
+    def open(self, source: Any) -> Rows:
+        """Any source's rows, read as this task reads its own. Of one with splits, the training rows."""
+        return self._rows_of(_opened(source))
+
+    def _rows_of(self, source: Source) -> Rows:
+        if self.root:
+            source = copy.copy(source)
+            source.root = locate(self.root)
+        return Rows(source, self.columns, self.gather, [*self._prompt_columns, *self.split_by])
 
     @cached_property
     def rows(self) -> Rows:
         if not isinstance(self.source, Mapping):
-            source = open_source(self.source)
-            return self.open(source if self.split else source.for_role(self._split), self.split)
+            source = _opened(self.source)
+            source = source.of_split(self.split) if self.split else source.for_role(self._split)
+            if self.holdout:
+                names = Rows(source, self.columns).names
+                by = names.get("image") or names.get("video", "image")
+                source = Holdout(source, part=self._role, share=self.holdout, by=by)
+            return self._rows_of(source)
         if self._split not in self.source:
             raise PalixError(
                 f"Its source has no split {self._split!r}, only: {', '.join(self.source)}. "
                 "Set `split` to one of these or, if they are a reader's arguments, add its `_target_`."
             )
-        return self.open(open_source(self.source[self._split]).for_role(self._split))
+        return self._rows_of(_opened(self.source[self._split]).for_role(self._split))
 
     @cached_property
     def training_rows(self) -> Rows | None:
-        """The source's `train` split, else the rows of the training task that this one examines."""
-        if not self._has_split("train"):
-            return self.taught_by.rows if self.taught_by else None
-        return self.rows if self._split == "train" else self.open(self.source["train"])
+        """Those given as `train`, else the examined training task's, else the data set's training split."""
+        if self._has_split("train"):
+            return self.rows if self._split == "train" else self.open(self.source["train"])
+        if self.taught_by:
+            return self.taught_by.rows
+        if self._split == "train" or isinstance(self.source, Mapping):
+            return None
+        source = _opened(self.source)
+        return self.open(source) if isinstance(source, Splits) and "train" in source.parts else None
 
     @property
     def size(self) -> int:
@@ -274,7 +304,7 @@ class Task(Options):
     def setup(self, stage: str) -> None:
         """Alone, a task is a mixture of one. While it trains, it is validated on its `eval` split, if any."""
         tasks = {type(self).__name__.lower(): self}
-        validates = stage != "fit" or (self.split is None and self._has_split("eval"))
+        validates = stage != "fit" or self.holdout or (self.split is None and self._has_split("eval"))
         self.alone = Mixture(
             train=tasks if stage == "fit" else {},
             eval=tasks if validates else {},
@@ -289,6 +319,10 @@ class Task(Options):
 
     def val_dataloader(self) -> list[SizedLoader]:
         return self.alone.val_dataloader()
+
+
+def _opened(source: Any) -> Source:
+    return with_marked_splits(open_source(source))
 
 
 def _is_plain(value: object) -> bool:

@@ -98,6 +98,8 @@ def _report_changed_rows(mixture: Mixture, saved: dict[str, tuple[int, str]], st
             change = "has as many rows, but they were edited or reordered"
         else:
             continue
+        if left_out := mixture.left_out.get(name):
+            change += f" (data.exclude now leaves out {len(left_out):,})"
         log.warning(
             f"data.train.{name}: its rows have changed since step {step:,} was saved. "
             f"{mixture.train[name].rows.source} {change}. The run goes on with the new rows, so it will "

@@ -83,7 +83,7 @@ class Survey:
                     count=assumed.rows.get(name) or assumed.rows.get("") or -(-examples // len(tasks)),
                     reason=str(error),
                 )
-        mixture.train, mixture.eval, mixture.exclude = tasks, {}, None
+        mixture.train, mixture.eval = tasks, {}
         mixture.prepare(processor, steps)
 
         self.mixture, self.steps = mixture, mixture.training_steps()

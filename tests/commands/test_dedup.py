@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import ExifTags, Image, ImageDraw, ImageOps
 
-from palix import dedup, fit, recipe
+from palix import dedup, fit, planning, recipe
+from palix.callbacks import FewShotCurve
 from palix.data.copies import nearest, search
 from palix.data.copies.exclusion import KeptRows
 from palix.data.copies.search import find_copies
@@ -23,6 +24,7 @@ from palix.data.shots import Shots
 from palix.datamodules import Captioning
 from palix.errors import PalixError
 from palix.experiment import Experiment
+from palix.training import PaLIXModule
 from tests.invoices import invoice
 from tests.training.launching import logged, palix
 
@@ -330,3 +332,30 @@ def test_the_clustered_index_finds_what_comparing_everything_finds(monkeypatch):
     assert len(index.centres) > 3 * nearest.PROBES
     assert (numbers[:, 0] == (queries @ vectors.T).argmax(1)).mean() > 0.98
     assert cosines == pytest.approx(np.einsum("qw,qnw->qn", queries, vectors[numbers]), abs=0.01)
+
+
+def test_a_pool_that_only_the_few_shot_curve_opens_is_searched(shop, tiny, plain_trainer):
+    exam = Captioning({"train": "train.csv", "eval": "eval.csv"}, metrics=["exact_match"], limit=2)
+    curve, trainer = FewShotCurve(shots=[9], seeds=[0]), plain_trainer()
+    curve.evaluate = lambda *_: {}
+    trainer.callbacks.append(curve)
+    trainer.validate(PaLIXModule(tiny), Mixture(eval={"a": exam}, exclude="dedup"), verbose=False)
+    [shown] = curve.with_shots({"a": exam})
+    assert sorted(shot.id for shot in shown.held_out(0)[0].shots) == KEPT
+
+    pooled = ["data.train.shop=null", "data.eval.shop.source={train: train.csv, eval: eval.csv}"]
+    pooled += ["callbacks.curve={_target_: palix.callbacks.FewShotCurve}"]
+    dedup.main(["shop.yaml", *pooled, "--out", "copies.jsonl"])
+    assert list(listed()) == [f"{shop}/t3.jpg", f"{shop}/t7.jpg"]
+
+
+def test_plan_counts_the_rows_that_a_list_leaves(shop, capsys):
+    def rows(exclude):
+        plan = planning.plan("shop.yaml", [f"data.exclude={exclude}"], kind="h100")
+        return plan.tasks["shop"].rows, "counted without" in capsys.readouterr().err
+
+    Path("copies.jsonl").write_text('{"image": "t3.jpg"}')
+    assert [rows(name) for name in ("copies.jsonl", "later.jsonl", "dedup")] == [
+        (9, False),
+        *[(10, True)] * 2,
+    ]

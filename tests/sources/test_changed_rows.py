@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from palix.data.mixture import Mixture
 from palix.datamodules import Captioning
 from palix.training import PaLIXModule
 from palix.training.checkpoint import Checkpoint
@@ -55,3 +56,23 @@ def test_a_fingerprint_follows_the_rows_and_not_their_place(write, pack, tmp_pat
     assert fingerprint("there", ROWS) == original
     assert fingerprint("here", ROWS[::-1]) != original
     assert fingerprint("here", [ROWS[0] | {"caption": "rod"}, *ROWS[1:]]) != original
+
+
+def test_a_resume_notices_other_exclusions(tiny, plain_trainer, write, tmp_path, caplog):
+    for row in ROWS:
+        write(row["image"], png(row["caption"]))
+
+    def run(excluded, steps, callback):
+        caplog.clear()
+        listed = write("copies.jsonl", [{"image": f"{name}.png"} for name in excluded])
+        mixture = Mixture(
+            train={"a": Captioning(write("rows.jsonl", ROWS))}, exclude=listed, global_batch_size=1
+        )
+        plain_trainer(max_steps=steps, callbacks=[callback]).fit(PaLIXModule(tiny), mixture)
+        return " ".join(message for message in caplog.messages if "rows have changed" in message)
+
+    run(["red"], 1, Checkpoints(tmp_path / "saved"))
+    saved = Checkpoint(tmp_path / "saved" / "step-00000001")
+    assert not run(["red"], 2, Resume(saved))
+    assert "data.exclude now leaves out 1" in run(["blue"], 2, Resume(saved))
+    assert "had 2 rows and now has 1" in run(["red", "blue"], 2, Resume(saved))

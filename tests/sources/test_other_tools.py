@@ -1,5 +1,6 @@
 """What other tools write: YOLO, PaliGemma's JSON Lines, LLaVA's conversations, sidecar files."""
 
+import random
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from palix.data.shots import Shots
 from palix.data.sources import JsonLines, Llava, PaliGemma, Yolo, open_source
 from palix.datamodules import VQA, Captioning
 from palix.errors import BadRow, PalixError
@@ -162,3 +164,18 @@ def test_limits_on_a_row():
         task.pictures(task.rows[0])
     with pytest.raises(ValueError, match="frames is 1,024 at most"):
         Captioning([], frames=1025)
+
+
+@pytest.mark.parametrize("shots", [None, Shots(count=1), Shots(count=1, choose="nearest")])
+def test_conversations_without_an_image_are_learned_as_text(write, tiny, shots):
+    write("a.png", png("red")), write("b.png", png("blue"))
+    records = [{"conversations": talk(f"What is {n} + 1?", str(n + 1))} for n in range(2)]
+    records += [{"image": f"{name}.png", "conversations": talk("<image>\nWhat?", name)} for name in "ab"]
+    records += [{"conversations": talk("<image>\nWhat?", "Lost")}]
+    task = VQA(write("mix.json", records), shots=shots)
+    task.prepare(tiny.tokenizer, training=True)
+    examples = [task.training_example(index, random.Random(0)) for index in range(4)]
+    assert [(len(e.images), *e.targets) for e in examples] == [(0, "1"), (0, "2"), (1, "a"), (1, "b")]
+    assert all(len(example.shots) == bool(shots) for example in examples)
+    with pytest.raises(BadRow, match="its image is empty"):
+        task.training_example(4, random.Random(0))

@@ -43,7 +43,7 @@ class Copy:
 def pictures_in(row: Row, task: Task) -> list[Picture]:
     """Before any objective draws on them."""
     seen = unmarked_pictures(row, task.frames, "pyav")
-    if task.frames == FRAMES or not (isinstance(seen[0], Clip) or row.get("video")):
+    if task.frames == FRAMES or not (any(isinstance(each, Clip) for each in seen) or row.get("video")):
         return seen
     return [*seen, *unmarked_pictures(row, FRAMES, "pyav")]
 

@@ -109,9 +109,32 @@ def _state(picture: Picture) -> object:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def find_copies(train: Mapping[str, Task], exams: Mapping[str, Task], workers: int | None = None) -> Findings:
-    """The result is kept for as long as no picture changes. Processes that ask together share one search."""
-    if not (learned := _learned_from(train, exams)):
+def find_copies(
+    train: Mapping[str, Task],
+    exams: Mapping[str, Task],
+    workers: int | None = None,
+    shown: Sequence[Task] = (),
+) -> Findings:
+    """The result is kept for as long as no picture changes. Processes that ask together share one search.
+
+    The pools of the `shown` tasks' shots are searched too.
+    """
+    train = {name: task for name, task in train.items() if task.weight}
+    pools = _pools([*train.values(), *exams.values(), *shown], exams)
+    return _find([*_parts("train", train), *pools], exams, workers)
+
+
+def find_copies_in_pools(
+    shown: Sequence[Task], searched: Sequence[Rows], exams: Mapping[str, Task], workers: int | None
+) -> Findings:
+    """For shots that are asked for later, from rows other than those already `searched`."""
+    pools = [pool for pool in _pools(shown, exams) if not any(pool.rows is rows for rows in searched)]
+    return _find(pools, exams, workers)
+
+
+def _find(learned: Sequence[Part], exams: Mapping[str, Task], workers: int | None) -> Findings:
+    # The demo corpus's splits are drawn independently.
+    if not (learned := [part for part in learned if not isinstance(part.rows.source, Generated)]):
         return Findings()
     held_out = Inventory(list(_parts("eval", exams)), workers)
     if not held_out.parts:
@@ -145,16 +168,12 @@ def _parts(role: str, tasks: Mapping[str, Task]) -> Iterator[Part]:
             raise PalixError(f"data.{role}.{name}: {error}") from None
 
 
-def _learned_from(train: Mapping[str, Task], exams: Mapping[str, Task]) -> list[Part]:
-    """Training rows and pools of shots. Not the demo corpus, whose splits are drawn independently."""
-    train = {name: task for name, task in train.items() if task.weight}
-    parts = list(_parts("train", train))
-    for task in (*train.values(), *exams.values()):
+def _pools(tasks: Sequence[Task], exams: Mapping[str, Task]) -> Iterator[Part]:
+    for task in tasks:
         if task.shots and task.shots.count:
             pool = task.shots.rows_for(task)
             if pool.has("image") and not any(pool is exam.rows for exam in exams.values()):
-                parts.append(Part(task, pool, len(pool)))
-    return [part for part in parts if not isinstance(part.rows.source, Generated)]
+                yield Part(task, pool, len(pool))
 
 
 class Frame(NamedTuple):

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
@@ -20,6 +23,8 @@ _VERSION_KEYS = (
     *("ETag", "etag", "Last-Modified", "LastModified", "last_modified", "mtime", "created"),
     *("generation", "blob_id", "Content-MD5", "Digest"),
 )
+MAX_BYTES, KEPT_SECONDS = 20e9, 24 * 3600
+"""Past this size, entries that have not been opened for this long are deleted."""
 _SECONDS_IN_USE = 60
 """An entry this new may be about to be opened by the process that made it."""
 
@@ -36,10 +41,13 @@ def cached(original: Path, kind: str, make: Callable[[Path], object]) -> Path:
         name, version = _identify(original)
     folder = cache_folder() / "sources" / f"{xxhash.xxh3_128_hexdigest(os.fsencode(name))}-{kind}"
     entry = folder / xxhash.xxh3_128_hexdigest(repr((FORMAT, version)).encode())
+    with suppress(OSError):  # Its date is that of its last use.
+        os.utime(folder)
     if entry.exists():
         return entry
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_room(folder.parent)
         folder.mkdir(exist_ok=True)
         with FileLock(folder / ".lock"):  # Ranks start together. One does the work.
             if not entry.exists():
@@ -61,6 +69,19 @@ def download(url: Path, target: Path) -> None:
     with reaching(url):
         filesystem, name = filesystem_of(url)
         filesystem.get_file(name, str(target))
+
+
+@cache  # Once in a process, which may go on to index thousands of shards.
+def _make_room(sources: Path) -> None:
+    uses = []
+    for folder in sources.iterdir():
+        with suppress(OSError):  # Other ranks are doing the same.
+            uses.append((folder.stat().st_mtime, sum(f.stat().st_size for f in folder.iterdir()), folder))
+    excess = sum(size for _, size, _ in uses) - MAX_BYTES
+    for used, size, folder in sorted(uses):
+        if excess > 0 and time.time() - used > KEPT_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)
+            excess -= size
 
 
 def _replace(entry: Path, make: Callable[[Path], object]) -> None:

@@ -26,7 +26,8 @@ _PALIGEMMA_BINS = 1024
 class Llava(Manifest):
     """A row per answer in each conversation: question, answer, earlier_turns, and the record's other keys.
 
-    The file is a JSON list or JSON Lines. With `history=False`, each question stands alone.
+    The file is a JSON list or JSON Lines. With `history=False`, each question stands alone. A conversation
+    that neither has a picture nor marks a place for one is `text_only`.
     """
 
     def __init__(
@@ -43,9 +44,11 @@ class Llava(Manifest):
     def _read(self) -> Iterator[tuple[int, Row]]:
         for place, record in self._records():
             with expecting("a LLaVA conversation", f"{self}, {self._unit} {place}"):
-                turns = _exchanges(record.pop("conversations"))
+                turns = _exchanges(said := record.pop("conversations"))
             if "images" in record:
                 record.setdefault("image", record.pop("images"))
+            if not (record.get("image") or record.get("video") or _PLACEHOLDER.search(str(said))):
+                record["text_only"] = True
             for number, (question, answer) in enumerate(turns):
                 row = record | {"question": question, "answer": answer}
                 if "id" in record and len(turns) > 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -14,14 +13,14 @@ from PIL import Image
 from palix.data.images import IMAGE_SUFFIXES
 from palix.data.sources.base import Source, fold
 from palix.data.sources.opening import open_source
-from palix.data.sources.views import View
+from palix.data.sources.views import Selection
 from palix.data.video import VIDEO_SUFFIXES
 from palix.errors import PalixError
 
 _FILE_SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
 
 
-class Holdout(View):
+class Holdout(Selection):
     """One side of a split that sends about `share` of the values of the column `by` to evaluation.
 
     A value's side depends only on the value (of a file, only its name) and `seed`. So rows about one
@@ -52,7 +51,7 @@ class Holdout(View):
         return open_source(self._unopened)
 
     @cached_property
-    def _indices(self) -> np.ndarray:
+    def indices(self) -> np.ndarray:  # type: ignore[override]
         name = next((name for name in self.columns if fold(name) == fold(self.by)), None)
         if name is None and self.by == "image" and "file_name" in self.columns:
             name = "file_name"
@@ -68,18 +67,8 @@ class Holdout(View):
             raise PalixError(f"{self} is empty: there are too few rows. Change Holdout's `share` or `seed`.")
         return indices
 
-    def __len__(self) -> int:
-        return len(self._indices)
-
     def __str__(self) -> str:
         return f"{self.source} ({self.part} part)"
-
-    def _inner(self, index: int) -> int:
-        return int(self._indices[index])
-
-    def _column(self, name: str) -> Sequence[Any]:
-        values = self.source.column(name)
-        return [values[index] for index in self._indices.tolist()]
 
 
 def _identity(value: Any) -> bytes:

@@ -52,7 +52,9 @@ _READERS_BY_LANDMARK: dict[str, Callable[[Path], Source]] = {
     "metadata.jsonl": lambda folder: JsonLines(folder / "metadata.jsonl"),
     "metadata.parquet": lambda folder: Parquet(folder / "metadata.parquet"),
     "data-00000-of-*.arrow": saved_dataset,
-    "dataset_dict.json": lambda folder: _by_subfolder(folder),
+    "dataset_dict.json": lambda folder: _FolderSplits(
+        folder, {path.name: [path] for path in _inside(folder) if path.is_dir()}
+    ),
     "data/*-of-*.parquet": lambda folder: _open_files(
         folder / "data", [*(folder / "data").glob("*.parquet")]
     ),
@@ -62,6 +64,8 @@ _READERS_BY_LANDMARK: dict[str, Callable[[Path], Source]] = {
 _TABLE_SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_LINES_SUFFIXES, *PARQUET_SUFFIXES)
 _NOT_A_CLASS = re.compile(rf"{SPLIT_NAME.pattern}\d*|annotations|images", re.IGNORECASE)
 _SPLIT_IN_NAME = re.compile(rf"(?<![a-z]){SPLIT_NAME.pattern}(?![a-z])", re.IGNORECASE)
+_FEW_FOLDERS = 10
+_NOTICE = re.compile(r"readme|licen[cs]e", re.IGNORECASE)
 _HUB_NAME = re.compile(r"(?!data/|datasets/)(\w[\w.-]*)/\w[\w.-]*")
 
 
@@ -134,21 +138,48 @@ def _open_by_contents(folder: Path) -> Source | None:
     subfolders = [path for path in inside if path.suffix.lower() not in MEDIA_COLUMNS and path.is_dir()]
     if (yolo := open_yolo(folder, inside)) is not None:
         return yolo
-    if subfolders and all(SPLIT_NAME.fullmatch(path.name) for path in subfolders):
-        return _by_subfolder(folder)
-    may_be_classes = not any(_NOT_A_CLASS.fullmatch(path.name) for path in subfolders)
+    if (
+        (folder / "labels").is_dir()
+        and (images := folder / "images").is_dir()
+        and _are_splits(_inside(images))
+    ):
+        return _open_files(folder, _inside(images))
+    if tables := [p for p in inside if suffix_of(p) in _TABLE_SUFFIXES and SPLIT_NAME.fullmatch(p.stem)]:
+        return _open_files(folder, tables)
+    if _are_splits(subfolders):
+        return _open_files(folder, subfolders)
+    may_be_classes = _may_be_classes(subfolders)
     if may_be_classes and any(map(_has_sidecars, (inside, *map(_inside, subfolders[:1])))):
         return ImageFolder(folder)
     if may_be_classes and len(subfolders) > 1:
         return ClassFolders(folder)
-    if tables := [p for p in inside if suffix_of(p) in _TABLE_SUFFIXES and SPLIT_NAME.fullmatch(p.stem)]:
-        return _open_files(folder, tables)
+    if len(subfolders) == 1 and all(path in subfolders or _NOTICE.match(path.name) for path in inside):
+        return _open_folder(subfolders[0])  # As archives are often packed.
     if any(path.suffix.lower() in MEDIA_COLUMNS for path in inside):
         return ImageFolder(folder) if may_be_classes else None
     for suffixes in (SHARD_SUFFIXES, PARQUET_SUFFIXES):  # Downloaders put a table of URLs beside each tar.
         if may_be_classes and (shards := [path for path in inside if suffix_of(path) in suffixes]):
             return _open_files(folder, shards)
     return None
+
+
+def _splits_named(paths: Sequence[Path]) -> list[str | None]:
+    return [named[0].lower() if (named := _SPLIT_IN_NAME.search(path.name)) else None for path in paths]
+
+
+def _are_splits(folders: Sequence[Path]) -> bool:
+    """Named like train and val, or like seg_train and seg_test."""
+    splits = set(_splits_named(folders))
+    plainly = bool(folders) and all(SPLIT_NAME.fullmatch(folder.name) for folder in folders)
+    return plainly or (len(splits) > 1 and None not in splits)
+
+
+def _may_be_classes(folders: Sequence[Path]) -> bool:
+    """Among many folders, `train` and `test tube` are things that photos show."""
+    if len(folders) > _FEW_FOLDERS:
+        return not any(_NOT_A_CLASS.fullmatch(path.name) for path in folders if path.name.lower() != "train")
+    splits = set(_splits_named(folders)) - {None}
+    return len(splits) < 2 and not any(_NOT_A_CLASS.fullmatch(path.name) for path in folders)
 
 
 def _inside(folder: Path) -> list[Path]:
@@ -172,15 +203,12 @@ class _FolderSplits(Splits):
         return {name: partial(_end_to_end, paths, f"{self} ({name})") for name, paths in self.places.items()}
 
 
-def _by_subfolder(folder: Path) -> Source:
-    return _FolderSplits(folder, {path.name: [path] for path in _inside(folder) if path.is_dir()})
-
-
 def _open_files(folder: Path, files: Sequence[Path]) -> Source:
     """Files named like train-0001.tar and test-0001.tar are splits, and must not be trained on together."""
+    files = sorted(files, key=str)
+    if not any(splits := _splits_named(files)):
+        return _end_to_end(files, str(folder))
     by_split = defaultdict(list)
-    for file in (files := sorted(files, key=str)):
-        named = _SPLIT_IN_NAME.search(file.name)
-        by_split[named[0].lower() if named else "train"].append(file)
-    is_split = any(_SPLIT_IN_NAME.search(file.name) for file in files)
-    return _FolderSplits(folder, by_split) if is_split else _end_to_end(files, str(folder))
+    for file, split in zip(files, splits, strict=True):
+        by_split[split or "train"].append(file)
+    return _FolderSplits(folder, by_split)

@@ -11,6 +11,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from palix.data.order import keyed
 from palix.data.sources.base import Row, Source, fold
 from palix.errors import PalixError
@@ -73,6 +75,22 @@ class View(Source):
 
     def _inner(self, index: int) -> int:
         return index
+
+
+class Selection(View):
+    """Some of another source's rows."""
+
+    indices: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _inner(self, index: int) -> int:
+        return int(self.indices[index])
+
+    def _column(self, name: str) -> Sequence[Any]:
+        values = self.source.column(name)
+        return [values[index] for index in self.indices.tolist()]
 
 
 class Splits(View):

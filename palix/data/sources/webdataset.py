@@ -59,11 +59,17 @@ class WebDatasetShard(Mapped):
         self.path = locate(path)
         self.root = folder_of(self.path)
         self._name = Path(str(self.path).partition("?")[0]).name
+        self._compressed = suffix_of(self.path) != ".tar"
+        self._unpacked: Path | None = None
 
-    @cached_property
+    @property
     def tar(self) -> Path:
-        """A compressed shard can only be read from its start, so it is unpacked once."""
-        return self.path if suffix_of(self.path) == ".tar" else cached(self.path, "tar", self._unpack)
+        """A compressed shard can only be read from its start, so it is unpacked whenever need be."""
+        if not self._compressed:
+            return self.path
+        if not (self._unpacked and self._unpacked.exists()):
+            self._unpacked = cached(self.path, "tar", self._unpack)
+        return self._unpacked
 
     @cached_property
     def columns(self) -> Sequence[str]:  # type: ignore[override]

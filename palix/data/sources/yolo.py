@@ -17,7 +17,7 @@ from palix.data.sources.base import Row, Source
 from palix.data.sources.detection import in_pixels
 from palix.data.sources.native import NativeSource, expecting, files_in
 from palix.data.sources.text import filled_lines, read_lines
-from palix.data.sources.views import SPLIT_NAME, Splits
+from palix.data.sources.views import Splits
 from palix.errors import PalixError
 from palix.records import Box
 
@@ -131,9 +131,8 @@ class Yolo(NativeSource):
     def _box(self, kind: float, *numbers: float) -> Box:
         if not (kind.is_integer() and 0 <= kind < len(self.labels)):
             raise ValueError(f"there is no class {kind:g} among the {len(self.labels)} names")
-        if (
-            len(numbers) <= 5 or self.keypoints or "kpt_shape" in self._settings
-        ):  # A fifth number is a detector's confidence.
+        # A fifth number is a detector's confidence.
+        if len(numbers) <= 5 or self.keypoints or "kpt_shape" in self._settings:
             x, y, width, height = numbers[:4]
             corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         else:
@@ -153,12 +152,6 @@ def open_yolo(folder: Path, inside: Sequence[Path]) -> Source | None:
             return YoloDataset(path)
     if folder / "images" in inside:
         inside = sorted((folder / "images").iterdir())
-    subfolders = [path for path in inside if SPLIT_NAME.fullmatch(path.name)]
-    if subfolders and (folder / "labels").is_dir():
-        raise PalixError(
-            f"{folder} holds several splits of YOLO data, and no data.yaml. Give one split's images, such "
-            f"as {subfolders[0]}."
-        )
     images = (path.absolute() for path in inside if path.suffix.lower() in IMAGE_SUFFIXES)
     files = filter(None, map(_label_file, islice(images, 1000)))
     first_line = next((line for file in files for _, line in filled_lines(file)), "")
