@@ -32,10 +32,15 @@ def one_image(row: Row, purpose: str) -> Path | bytes | Image.Image:
     return pictures[0]
 
 
+def is_text_only(row: Row) -> bool:
+    """Whether it is meant to have no picture, as some of LLaVA's conversations are."""
+    return row.get("text_only") is True and not (row.get("image") or row.get("video"))
+
+
 def unmarked_pictures(row: Row, frames: int, reader: Literal["pyav", "decord"]) -> list[Picture]:
     column = "video" if row.get("video") is not None else "image"
     value = row.get(column)
-    if row.get("text_only") is True and not value:
+    if is_text_only(row):
         return []
     named_as_video = isinstance(value, Path | Stored) and suffix_of(value) in VIDEO_SUFFIXES
     if named_as_video or (column == "video" and isinstance(value, Path | Stored | bytes)):

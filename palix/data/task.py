@@ -17,7 +17,7 @@ from palix.data.files import locate
 from palix.data.mixture import Mixture
 from palix.data.options import Options
 from palix.data.order import generator
-from palix.data.pictures import MAX_PICTURES, pictures_of
+from palix.data.pictures import MAX_PICTURES, is_text_only, pictures_of
 from palix.data.rows import Row, Rows
 from palix.data.shots import Episodes, Shots
 from palix.data.sources import Holdout, Source, open_source
@@ -168,7 +168,10 @@ class Task(Options):
         return [*self.needs, *(self.truth if labelled else ()), *self._prompt_columns, *splits]
 
     def pictures(self, row: Row) -> list[Picture]:
-        return pictures_of(row, self.frames, self.video_reader)
+        pictures = pictures_of(row, self.frames, self.video_reader)
+        if not pictures and "question" not in self.needs:
+            raise BadRow("it has no image, and only a question can do without one")
+        return pictures
 
     def language(self, row: Row) -> str:
         return (row.texts("lang", required=False) or [self.lang])[0]
@@ -219,7 +222,7 @@ class Task(Options):
         if self._split == "train" or isinstance(self.source, Mapping):
             return None
         source = _opened(self.source)
-        return self.open(source) if isinstance(source, Splits) and "train" in source.parts else None
+        return self.open(source) if isinstance(source, Splits) and source.has("train") else None
 
     @property
     def size(self) -> int:
@@ -237,7 +240,7 @@ class Task(Options):
 
     def training_example(self, index: int, rng: random.Random) -> Example:
         row = self.rows[index]
-        seen = self.augment(row, rng) if self.augment else row
+        seen = self.augment(row, rng) if self.augment and not is_text_only(row) else row
         example = self.complete(self.example(seen, rng), seen)
         return self.episodes.add(example, row, rng, training=True) if self.episodes else example
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from palix.data.augment import Augment
 from palix.data.shots import Shots
 from palix.data.sources import JsonLines, Llava, PaliGemma, Yolo, open_source
 from palix.datamodules import VQA, Captioning
@@ -172,10 +173,12 @@ def test_conversations_without_an_image_are_learned_as_text(write, tiny, shots):
     records = [{"conversations": talk(f"What is {n} + 1?", str(n + 1))} for n in range(2)]
     records += [{"image": f"{name}.png", "conversations": talk("<image>\nWhat?", name)} for name in "ab"]
     records += [{"conversations": talk("<image>\nWhat?", "Lost")}]
-    task = VQA(write("mix.json", records), shots=shots)
+    task = VQA(write("mix.json", records), shots=shots, augment=Augment(flip=True))
     task.prepare(tiny.tokenizer, training=True)
     examples = [task.training_example(index, random.Random(0)) for index in range(4)]
     assert [(len(e.images), *e.targets) for e in examples] == [(0, "1"), (0, "2"), (1, "a"), (1, "b")]
     assert all(len(example.shots) == bool(shots) for example in examples)
     with pytest.raises(BadRow, match="its image is empty"):
         task.training_example(4, random.Random(0))
+    with pytest.raises(BadRow, match="only a question can do without"):
+        Captioning(task.source).pictures(task.rows[0])

@@ -105,11 +105,12 @@ class Splits(View):
     def source(self) -> Source:
         return self.of_split("train" if len(self.parts) != 1 else next(iter(self.parts)))
 
+    def has(self, split: str) -> bool:
+        return self._opener(split) is not None
+
     def of_split(self, split: str) -> Source:
-        parts = {name.lower(): part for name, part in self.parts.items()}
-        for name in (split.lower(), *_ALSO_CALLED.get(split.lower(), ())):
-            if name in parts:
-                return parts[name]()
+        if opener := self._opener(split):
+            return opener()
         raise PalixError(
             f"{self} has no split for {split}, only: {', '.join(self.parts)}. Set `split` to one of these, "
             "or divide one with palix.data.sources.Holdout."
@@ -117,6 +118,11 @@ class Splits(View):
 
     def for_role(self, role: str) -> Source:
         return self.of_split(role)
+
+    def _opener(self, split: str) -> Callable[[], Source] | None:
+        parts = {name.lower(): part for name, part in self.parts.items()}
+        names = (split.lower(), *_ALSO_CALLED.get(split.lower(), ()))
+        return next((parts[name] for name in names if name in parts), None)
 
 
 class FromFolder(str):
