@@ -50,7 +50,7 @@ class RecentFeatures:
         stack = batch.images.pixels
         if not len(stack):
             return batch
-        keys = [xxhash.xxh3_128_digest(np.ascontiguousarray(image.permute(1, 2, 0))) for image in stack]
+        keys = [xxhash.xxh3_128_digest(np.ascontiguousarray(image.permute(1, 2, 0)).data) for image in stack]
         if new := {key: place for place, key in enumerate(keys) if key not in self.kept}:
             fresh = self.vit(stack[list(new.values())])
             self.kept.update((key, entry.clone()) for key, entry in zip(new, fresh, strict=True))

@@ -146,14 +146,15 @@ def _open_by_contents(folder: Path) -> Source | None:
         return _open_files(folder, _inside(images))
     if tables := [p for p in inside if suffix_of(p) in _TABLE_SUFFIXES and SPLIT_NAME.fullmatch(p.stem)]:
         return _open_files(folder, tables)
-    if _are_splits(subfolders):
+    alone = sum(not _NOTICE.match(path.name) for path in inside) == len(subfolders)
+    if _are_splits(subfolders, alone=alone):
         return _open_files(folder, subfolders)
     may_be_classes = _may_be_classes(subfolders)
     if may_be_classes and any(map(_has_sidecars, (inside, *map(_inside, subfolders[:1])))):
         return ImageFolder(folder)
     if may_be_classes and len(subfolders) > 1:
         return ClassFolders(folder)
-    if len(subfolders) == 1 and all(path in subfolders or _NOTICE.match(path.name) for path in inside):
+    if len(subfolders) == 1 and alone:
         return _open_folder(subfolders[0])  # As archives are often packed.
     if any(path.suffix.lower() in MEDIA_COLUMNS for path in inside):
         return ImageFolder(folder) if may_be_classes else None
@@ -167,11 +168,11 @@ def _splits_named(paths: Sequence[Path]) -> list[str | None]:
     return [named[0].lower() if (named := _SPLIT_IN_NAME.search(path.name)) else None for path in paths]
 
 
-def _are_splits(folders: Sequence[Path]) -> bool:
-    """Named like train and val, or like seg_train and seg_test."""
+def _are_splits(folders: Sequence[Path], *, alone: bool = True) -> bool:
+    """Named like train and val or, if no annotation files lie beside them, like seg_train and seg_test."""
     splits = set(_splits_named(folders))
     plainly = bool(folders) and all(SPLIT_NAME.fullmatch(folder.name) for folder in folders)
-    return plainly or (len(splits) > 1 and None not in splits)
+    return plainly or (alone and len(splits) > 1 and None not in splits)
 
 
 def _may_be_classes(folders: Sequence[Path]) -> bool:
