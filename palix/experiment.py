@@ -21,6 +21,7 @@ from palix.errors import PalixError
 from palix.hardware import has_bfloat16
 from palix.model.config import ModelConfig
 from palix.training import Blueprint, Lora, Optimizer, PaLIXModule, Part
+from palix.training.checkpoint import Checkpoint
 from palix.training.parts import PartName
 from palix.training.progress import Progress
 from palix.training.saving import Saving
@@ -57,10 +58,15 @@ class Experiment:
     checkpoint: Saving = field(default_factory=Saving)
     callbacks: dict[str, Any] = field(default_factory=dict)
     trainer: dict[str, Any] = field(default_factory=dict)
+    is_fallback: bool = False
+    """Whether `model` is only a shipped default."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Experiment":
-        return construct(cls, values, "")
+        model = values.get("model")
+        if is_fallback := isinstance(model, dict) and "fallback" in model:
+            values = {**values, "model": {k: v for k, v in values["model"].items() if k != "fallback"}}
+        return construct(cls, values, "", is_fallback=is_fallback)
 
     def __post_init__(self) -> None:
         for name, instead in OURS_TO_SET.items():
@@ -114,6 +120,10 @@ class Experiment:
         return {name: task for name, task in named.items() if task is not None}
 
     def blueprint(self) -> Blueprint:
+        if self.init_from and self.trains == "model" and (self.model is None or self.is_fallback):
+            earlier = Blueprint.from_checkpoint(Checkpoint(self.init_from))
+            if earlier.classes is None:  # Else it is a ViT alone, which needs a model around it.
+                return earlier.adjusted(self.model, self.seed)
         if self.model is None:
             raise PalixError("This recipe names no model. Add one, as in model=small.")
         blueprint = Blueprint.from_config(self.model, seed=self.seed, init_from=self.init_from)

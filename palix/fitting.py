@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from palix import recipe, report
 from palix.console import say
+from palix.data.mixture import Mixture
 from palix.errors import PalixError
 from palix.experiment import Experiment
 from palix.hardware import is_first_process, share_cores
@@ -47,12 +48,8 @@ def train(composed: recipe.Values, name: str, *, alone: bool = True) -> Path:
     module, mixture = experiment.module(blueprint), experiment.mixture
     mixture.prepare(blueprint.processor(), experiment.steps)
     mixture.try_tasks()
-    own = blueprint.architecture.vision.resolution
-    if not latest and max(mixture.resolutions, default=own) < own:
-        raise PalixError(
-            f"data.resolutions={list(mixture.resolutions)} are all below this model's {own}. Give others, "
-            f"as in 'data.resolutions=[{2 * own}]', or lower model.vision.resolution."
-        )
+    if not latest:
+        _check_resolutions(mixture, blueprint.architecture.vision.resolution)
 
     start = latest.step if latest else 0
     loggers = [
@@ -77,6 +74,14 @@ def train(composed: recipe.Values, name: str, *, alone: bool = True) -> Path:
             report.samples(trainer)
             say(f"Saved in {folder.path}. Next, try:\n  {_next_command(experiment, folder.path)}")
     return folder.path
+
+
+def _check_resolutions(mixture: Mixture, own: int) -> None:
+    if max(mixture.resolutions, default=own) < own:
+        raise PalixError(
+            f"data.resolutions={list(mixture.resolutions)} are all below this model's {own}. Give others, "
+            f"as in 'data.resolutions=[{2 * own}]', or lower model.vision.resolution."
+        )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Reads a recipe into plain values: its `extends`, the command line's overrides, and `${...}` references."""
 
+import copy
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -20,11 +21,15 @@ SHIPPED = Path(next(iter(palix.recipes.__path__)))
 MAX_BYTES, MAX_VALUES = 1_000_000, 100_000
 ENVIRONMENT = re.compile(r"(?<!\\)\$\{oc\.env:[^{}]*\}")
 INCIDENTAL = re.compile(
-    r"run_dir|shard_size|activation_checkpointing|checkpoint"
+    r"run_dir|model\.fallback|compile|shard_size|activation_checkpointing|checkpoint"
     r"|data\.(workers|micro_batch_tokens|cache_gigabytes|max_bad_share)"
     r"|trainer\.(accelerator|devices|num_nodes|strategy|log|enable_|profiler|num_sanity)"
 )
 """How the keys begin that can change neither what is learned nor how it is scored."""
+ADJUSTABLE = {"vision.resolution", "vision.pool", "backbone.dropout"}
+"""The keys of a model that may differ from those of its weights."""
+WHICH_ROWS = ("source", "split", "root", "columns", "holdout")
+TRAINING_ONLY = ("weight", "by_size", "max_epochs", "augment", "limit")
 Values = dict[str, Any]
 
 
@@ -110,7 +115,40 @@ def compose(name: str | Path, overrides: Sequence[str] = ()) -> Values:
         value = _override_value(text)
         _check_drops(node, {leaf: value}, parents)
         node[leaf] = _lay(node.get(leaf), value, key.split("."), Path(), ())
+    _settle_fallback(values)
+    _examine_holdouts(values.get("data"))
     return values
+
+
+def _settle_fallback(values: Values) -> None:
+    """`model.fallback` names a preset that gives way to `init_from`'s model. An altered one does not."""
+    model = values.get("model")
+    if not (isinstance(model, dict) and (preset := model.pop("fallback", None)) and values.get("init_from")):
+        return
+    if changes(_lay(None, str(preset), ["model"], Path(), ()), model).keys() <= ADJUSTABLE:
+        model["fallback"] = preset
+
+
+def _examine_holdouts(data: Any) -> None:
+    """A training task with a `holdout` is scored on it, by the evaluation task of the same name."""
+    if not (
+        isinstance(data, dict) and all(isinstance(data.get(role, {}), dict) for role in ("train", "eval"))
+    ):
+        return
+    for name, task in data.get("train", {}).items():
+        if not (isinstance(task, dict) and task.get("holdout")):
+            continue
+        if not isinstance(exam := data.setdefault("eval", {}).get(name, {}), dict):
+            continue
+        if "source" in exam and not (exam.get("holdout") or "palix.data.demo." in str(exam["source"])):
+            raise PalixError(
+                f"data.eval.{name} has a source of its own, but its name is needed for the holdout of "
+                f"data.train.{name}. Give it another name, or remove the holdout."
+            )
+        if "_target_" not in exam:
+            exam = {key: value for key, value in task.items() if key not in TRAINING_ONLY} | exam
+        rows = {key: task.get(key) for key in WHICH_ROWS if key in task or key in exam}
+        data["eval"][name] = copy.deepcopy(exam | rows)
 
 
 def allow_own_modules(path: Path) -> None:

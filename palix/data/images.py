@@ -87,7 +87,9 @@ def _opened(picture: Still) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise BadRow(too_large) from error
     except FileNotFoundError as error:
-        raise BadRow(f"{name} does not exist. Check the path, and the folder it is relative to.") from error
+        raise BadRow(
+            f"{name} does not exist. Check the path, or name its folder as the task's `root`."
+        ) from error
     except UnidentifiedImageError as error:
         raise BadRow(f"{name} is empty or not an image. Save it again as JPEG or PNG.") from error
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:

@@ -69,7 +69,7 @@ def read_frames(clip: Clip) -> list[Image.Image]:
         images = [Image.fromarray(pixels) for pixels in decoded]
     except FileNotFoundError as error:
         raise BadRow(
-            f"{clip.path!s} does not exist. Check the path, and the folder it is relative to."
+            f"{clip.path!s} does not exist. Check the path, or name its folder as the task's `root`."
         ) from error
     except (av.FFmpegError, OSError) as error:
         raise _damaged(clip, str(error.strerror)) from error

@@ -88,8 +88,8 @@ class Blueprint:
                 tokenizer=tokenizer,
                 weights=StoredWeights(checkpoint, merge_adapters),
                 uses=TypeAdapter(dict[str, Usage]).validate_python(manifest["uses"]),  # type: ignore[arg-type]
-                classes=manifest["classes"],
-                bases=manifest.get("bases", {}),
+                classes=TypeAdapter(list[str] | None).validate_python(manifest["classes"]),
+                bases=TypeAdapter(dict[str, str]).validate_python(manifest.get("bases", {})),
             )
         return blueprint.portable() if checkpoint.is_export else blueprint
 
@@ -100,6 +100,14 @@ class Blueprint:
     def at_resolution(self, resolution: int) -> Blueprint:
         vision = replace(self.architecture.vision, resolution=resolution)
         return replace(self, architecture=replace(self.architecture, vision=vision))
+
+    def adjusted(self, config: ModelConfig | None, seed: int) -> Blueprint:
+        """For a new stage of the same model. Of `config`, only what has no weights counts."""
+        vision = _resized(self.architecture.vision, config, self.architecture.vision)
+        dropout = config.backbone.dropout if config else 0.0
+        return replace(
+            self, architecture=replace(self.architecture, vision=vision, dropout=dropout), seed=seed
+        )
 
     def manifest(self) -> dict[str, Any]:
         architecture = asdict(self.architecture)
@@ -160,16 +168,13 @@ class Blueprint:
         if earlier.classes is None:
             compared |= {"backbone": lambda a: a.backbone, "image_codes": lambda a: a.added_tokens}
         if differing := [key for key, view in compared.items() if view(before) != view(now)]:
-            place = "its README.md" if checkpoint.is_export else "that run's recipe.yaml"
+            remedy = "Add model=null to train on with its own."
+            if earlier.classes is not None:
+                remedy = "Name the model in that run's recipe.yaml, as in model=small."
             raise PalixError(
-                f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. "
-                f"Name the model that it was trained with, as in model=small; see {place}."
+                f"init_from: {checkpoint.folder} differs from this recipe in model.{differing[0]}. {remedy}"
             )
-        vision = replace(
-            now.vision,
-            resolution=config.vision.resolution or before.vision.resolution,
-            pool=config.vision.pool or before.vision.pool,
-        )
+        vision = _resized(now.vision, config, before.vision)
         kept = ["vision", "backbone"] if earlier.classes is None else ["vision"]
         bases = {part: (earlier if part in kept else self).bases.get(part) for part in ("vision", "backbone")}
         return replace(
@@ -206,6 +211,11 @@ def _rows_of(weight: Tensor, name: str, size: torch.Size, rows: slice) -> Tensor
 def _check_shape(name: str, stored: torch.Size, wanted: torch.Size) -> None:
     if stored != wanted:
         raise PalixError(f"The stored {name} has the shape {list(stored)}, not {list(wanted)}.")
+
+
+def _resized(vision: VisionShape, config: ModelConfig | None, before: VisionShape) -> VisionShape:
+    resolution, pool = (config.vision.resolution, config.vision.pool) if config else (None, None)
+    return replace(vision, resolution=resolution or before.resolution, pool=pool or before.pool)
 
 
 def _vision(config: ModelConfig, earlier: Blueprint | None) -> VisionShape:

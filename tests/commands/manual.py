@@ -51,10 +51,13 @@ def furnish(folder):
         (place / "photos").mkdir(parents=True)
         for colour, width in colours.items():
             Image.new("RGB", (width, 50), colour).save(place / f"photos/{colour}.jpg")
+    for number in range(60):
+        Image.new("RGB", (50 + number, 50), "red").save(folder / f"photos/{number}.jpg")
     rows = [f"photos/{colour}.jpg,{colour}\n" for colour in colours]
     files = {
         "train.csv": "photo,text\n" + "".join(rows[:2]),
         "test.csv": "photo,text\n" + "".join(rows[2:]),
+        "products.csv": "photo,text\n" + "".join(f"{number}.jpg,red\n" for number in range(60)),
         "photos.csv": "image,caption\n" + "".join(rows),
         "data/products.csv": "photo,text\n" + "".join(rows),
         "data/invoices.jsonl": json.dumps({"image": "photos/red.jpg", "question": "Total?", "answer": "7"}),

@@ -85,10 +85,13 @@ def test_the_readmes_commands_run_on_a_spreadsheet(tmp_path, monkeypatch, capsys
     shop, commands = (re.search(rf"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("yaml", "bash"))
     monkeypatch.chdir(tmp_path)
     Path("shop.yaml").write_text(shop + "model: tiny\ntrainer: {max_steps: 40}\n")
-    for name, width in (("train", 50), ("test", 60)):
-        Path(f"{name}.csv").write_text(f"photo,text\n{name}_red.png,red\n{name}_blue.png,blue\n")
-        for colour in ("red", "blue"):
-            Image.new("RGB", (width, 50), colour).save(f"{name}_{colour}.png")
+    Path("photos").mkdir()
+    colours = dict(enumerate(["red", "blue"] * 30))
+    Path("products.csv").write_text(
+        "Photo;Text\n" + "".join(f"{n}.png;{name}\n" for n, name in colours.items())
+    )
+    for number, colour in colours.items():
+        Image.new("RGB", (50 + number, 50), colour).save(f"photos/{number}.png")
     Image.new("RGB", (70, 50), "blue").save("new_photo.jpg")
 
     for line in commands.splitlines():
@@ -96,4 +99,4 @@ def test_the_readmes_commands_run_on_a_spreadsheet(tmp_path, monkeypatch, capsys
         importlib.import_module(f"palix.{command}").main(arguments)
     assert capsys.readouterr().out == "new_photo.jpg\tblue\n"
     scores = evaluate("shop-model", "shop.yaml")
-    assert scores["tasks"]["demo"]["scores"]["exact_match"] == 100
+    assert scores["tasks"]["products"]["scores"]["exact_match"] == 100
