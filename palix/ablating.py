@@ -123,11 +123,11 @@ def _objection(root: Path, saved: recipe.Values) -> str | None:
         return None
     try:
         record = json.loads((root / ABLATION).read_bytes())
-    except (OSError, ValueError):
+        if record["format"] != FORMAT:
+            return "was written by a later palix"
+        changes = recipe.changes(record["recipe"], saved)
+    except (OSError, KeyError, TypeError, ValueError):
         return "holds files that are not an ablation's"
-    if record.get("format") != FORMAT:
-        return "was written by a later palix"
-    changes = recipe.changes(record["recipe"], saved)
     changes = {key: pair for key, pair in changes.items() if not recipe.INCIDENTAL.match(key)}
     if changes and any(root.glob("*/*/metrics.csv")):
         return f"holds an ablation of another recipe ({recipe.spell_changes(changes)})"

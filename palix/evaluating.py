@@ -1,9 +1,9 @@
 """An evaluation from start to end: predictions, scores with their intervals, and the files that keep them."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,16 @@ from palix.data.mixture import Mixture
 from palix.data.steps import ROW, Step
 from palix.errors import PalixError
 from palix.experiment import Experiment
-from palix.files import write_whole
+from palix.files import digest, numbered, write_whole
 from palix.hardware import share_cores
 from palix.training import Blueprint
 from palix.training.answering import module_of
-from palix.training.checkpoint import Checkpoint
+from palix.training.checkpoint import TOKENIZER, Checkpoint
 from palix.training.ranks import gather
 from palix.training.trainer import callbacks_of
 
 FORMAT = 1
+OUR_SCORES = re.compile(rb'{\s*"format": \d+,\s*"model":')
 RESOLUTION = "model.vision.resolution"
 
 Result = dict[str, Any]
@@ -92,7 +93,13 @@ def evaluate(
 
     results = {name: _result(trainer, name) for name in mixture.eval}
     settings = recipe.parse(recipe.dump(recipe.compose(name, overrides)))
-    scores = {"format": FORMAT, "model": str(checkpoint.folder), "recipe": settings, "tasks": results}
+    scores = {
+        "format": FORMAT,
+        "model": str(checkpoint.folder),
+        "tokenizer": digest(checkpoint.folder / TOKENIZER),
+        "recipe": settings,
+        "tasks": results,
+    }
     write_whole(folder / "scores.json", json.dumps(scores, indent=1))
     for shown in results.items():
         _show(*shown)
@@ -106,14 +113,15 @@ def _is_run(folder: Path) -> bool:
 
 def _new_folder(checkpoint: Checkpoint, name: str) -> Path:
     parent = (checkpoint.run or Path("runs")) / "evaluations"
-    folders = (parent / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(folder for folder in folders if not (folder / "scores.json").exists())
+    return next(folder for folder in numbered(parent, name) if not (folder / "scores.json").exists())
 
 
 def _claim(folder: Path) -> Path:
     if _is_run(folder):
         raise PalixError(f"{folder} is a run, whose own predictions would be replaced. Choose another --out.")
     try:
+        if (scores := folder / "scores.json").exists() and not OUR_SCORES.match(scores.read_bytes()):
+            raise PalixError(f"{scores} exists, and is not an earlier evaluation's. Choose another --out.")
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PalixError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None

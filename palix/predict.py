@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from palix.cli import run
 from palix.errors import PalixError
+from palix.files import numbered
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -97,7 +97,7 @@ def _print(path: str, made: Prediction, drawing: Path | None, *, as_json: bool) 
 
 def _save(picture: Image.Image, folder: Path, stem: str) -> Path:
     """Under the first name that is free, so that no picture is replaced."""
-    names = (folder / (f"{stem}.jpg" if number == 1 else f"{stem}-{number}.jpg") for number in count(1))
+    names = numbered(folder, stem, ".jpg")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         picture.save(path := next(name for name in names if not name.exists()), quality=92, subsampling=0)

@@ -4,16 +4,16 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
+import yaml
 from filelock import FileLock, Timeout
 
 from palix import recipe
 from palix.errors import PalixError
-from palix.files import write_whole
+from palix.files import numbered, write_whole
 from palix.training.checkpoint import Checkpoint, DamagedCheckpoint, checkpoints_in, step_of
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def is_unused(path: Path) -> bool:
 
 def numbered_folders(name: str) -> Iterator[Path]:
     """runs/NAME, runs/NAME-2..."""
-    return (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+    return numbered(Path("runs"), name)
 
 
 class RunFolder:
@@ -137,12 +137,18 @@ class RunFolder:
                 )
 
     def _changes(self) -> dict[str, tuple]:
-        saved = (self.path / "recipe.yaml").read_text(encoding="utf-8")
-        return recipe.changes(recipe.parse(saved), recipe.parse(self.text))
+        return recipe.changes(self._read("recipe.yaml", recipe.parse), recipe.parse(self.text))
 
     def _status(self) -> dict:
-        path = self.path / "run.json"
-        return json.loads(path.read_bytes()) if path.is_file() else {}
+        return self._read("run.json", json.loads) if (self.path / "run.json").is_file() else {}
+
+    def _read(self, name: str, parse: Callable[[str], dict]) -> dict:
+        try:
+            return {**parse((self.path / name).read_text(encoding="utf-8"))}
+        except (OSError, TypeError, ValueError, yaml.YAMLError):
+            raise PalixError(
+                f"{self.path / name} is not as palix wrote it. Restore it, or choose a new run_dir."
+            ) from None
 
     def _write(self, name: str, text: str) -> None:
         write_whole(self.path / name, text)

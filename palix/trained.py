@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,18 +40,28 @@ class Trained:
         checkpoint = Checkpoint(model)
         blueprint = Blueprint.from_checkpoint(checkpoint)
         with checkpoint.reading(MANIFEST):
-            step, scores = checkpoint.step, checkpoint.manifest.get("scores", {})
-        return Trained(blueprint, step, _logged_scores(checkpoint.run, step) if checkpoint.run else scores)
+            step, scores = checkpoint.step, dict(checkpoint.manifest.get("scores", {}))
+        return Trained(
+            blueprint, step, _finite(_logged_scores(checkpoint.run, step) if checkpoint.run else scores)
+        )
 
 
-def _logged_scores(run: Path, step: int) -> dict[str, float]:
+def _finite(scores: dict[str, Any]) -> dict[str, float]:
+    """A run that diverged logs NaN, which JSON lacks. Nor may a damaged score keep a model from loading."""
+    finite = {}
+    for name, value in scores.items():
+        with suppress(TypeError, ValueError):
+            if math.isfinite(number := float(value)):
+                finite[name] = number
+    return finite
+
+
+def _logged_scores(run: Path, step: int) -> dict[str, str]:
     if not (log := run / "metrics.csv").exists():
         return {}
     with log.open(newline="", encoding="utf-8", errors="replace") as file:
         cells = [cell for row in csv.DictReader(file) if row.get("step") == str(step) for cell in row.items()]
-    return {
-        score[1]: float(value) for name, value in cells if value and (score := SCORE.fullmatch(name or ""))
-    }
+    return {score[1]: value for name, value in cells if value and (score := SCORE.fullmatch(name or ""))}
 
 
 def _in_memory(module: PaLIXModule) -> Trained:

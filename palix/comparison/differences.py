@@ -82,7 +82,11 @@ class Comparison:
     @property
     def keys(self) -> dict[str, list[Any]]:
         """Each recipe key that differs, with its value in each arm. A part that some lack is one key."""
-        return dict(_differing([arm.runs[0].recipe for arm in self.arms], ""))
+        firsts = [arm.runs[0] for arm in self.arms]
+        keys = dict(_differing([run.recipe for run in firsts], ""))
+        if all(run.knows_training for run in firsts):
+            return keys
+        return {key: values for key, values in keys.items() if key.startswith(("data.eval", "evaluation"))}
 
 
 def compare(paths: Sequence[Path], *, everything: bool = False) -> Comparison:
@@ -215,6 +219,8 @@ def _caveats(runs: Sequence[Run]) -> Iterator[str]:
             yield f"{run.folder} is unfinished. Its scores are those of step {run.step:,}."
     if not all(run.knows_tasks for run in runs):
         yield "An evaluation did not keep its recipe, so its decoding and other settings are not compared."
+    if 0 < len(unknown := [run.folder for run in runs if not run.knows_training]) < len(runs):
+        yield f"{unknown[0]} scored a model apart from its run, so keys of training are not compared."
     steps = sorted({run.step for run in runs if run.step is not None})
     if len(steps) > 1:
         yield f"The runs were scored after different numbers of steps, from {steps[0]:,} to {steps[-1]:,}."
@@ -239,6 +245,8 @@ def _differing(nodes: Sequence[Any], key: str) -> Iterator[tuple[str, list[Any]]
 
 
 def _same_tokens(runs: Sequence[Run]) -> bool:
+    if all(run.tokenizer for run in runs):  # A recipe need not name its model, and an export has no recipe.
+        return len({run.tokenizer for run in runs}) == 1
     return not any(
         key in recipe.changes(runs[0].recipe, run.recipe) for run in runs for key in TOKENIZER_KEYS
     )

@@ -18,6 +18,7 @@ import yaml
 
 from palix import metrics, recipe
 from palix.errors import PalixError
+from palix.files import digest
 from palix.recipe import Values
 from palix.records import Prediction
 
@@ -41,6 +42,10 @@ class Run:
     finished: bool = True
     knows_tasks: bool = True
     """If not, the recipe's evaluation tasks are those of the model's run, and only a guess."""
+    knows_training: bool = True
+    """If not, as for an export, the recipe tells only of the evaluation."""
+    tokenizer: str | None = None
+    """Its digest, if that is known."""
 
     @property
     def seed(self) -> Any:
@@ -156,7 +161,8 @@ def _read_training(folder: Path) -> Run:
         if step in curve:
             _, task, score = name.split("/", 2)
             scores[task][score] = curve[step]
-    return Run(folder, _read_recipe(folder), dict(scores), curves, step, finished)
+    tokenizer = next(map(digest, folder.glob("checkpoints/step-*[0-9]/tokenizer.json")), None)
+    return Run(folder, _read_recipe(folder), dict(scores), curves, step, finished, tokenizer=tokenizer)
 
 
 def _read_evaluation(folder: Path) -> Run:
@@ -177,11 +183,25 @@ def _read_evaluation(folder: Path) -> Run:
     scores = {
         name: {key: float(value) for key, value in task["scores"].items()} for name, task in tasks.items()
     }
-    return Run(folder, values, scores, step=int(step[1]) if step else None, knows_tasks="recipe" in record)
+    return Run(
+        folder,
+        values,
+        scores,
+        step=int(step[1]) if step else None,
+        knows_tasks="recipe" in record,
+        knows_training=home is not None,
+        tokenizer=record.get("tokenizer"),
+    )
 
 
 def _read_recipe(folder: Path) -> Values:
-    return dict(recipe.parse((folder / "recipe.yaml").read_text(encoding="utf-8-sig")))
+    values = dict(recipe.parse((folder / "recipe.yaml").read_text(encoding="utf-8-sig")))
+    if isinstance(model := values.get("model"), dict) and model.get("fallback"):  # It was init_from's.
+        values["model"] = {
+            part: {key: value for key, value in model[part].items() if f"{part}.{key}" in recipe.ADJUSTABLE}
+            for part in ("vision", "backbone")
+        }
+    return values
 
 
 def _read_record(path: Path) -> dict[str, Any]:
