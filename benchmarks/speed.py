@@ -14,8 +14,9 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +83,32 @@ def rows_for(folder: Path) -> dict[str, Row]:
     }
 
 
+@cache
+def side_for(name: str, call: str, added: bool) -> Ours | Theirs:
+    if name == "palix":
+        return Ours("small", compiled=ON_GPU)
+    return Theirs("small", compiled=name == "compiled", generates=call == "write", added=added)
+
+
+def turn(name: str, row: Row, batch: Sequence[Any]) -> float:
+    added = row.call == "learn_tokens" or bool(batch[0].shots)
+    seconds = row.seconds(side_for(name, row.call, added), batch)
+    time.sleep(0.05)  # Its threads spin for a moment more, which would slow the next side.
+    return seconds
+
+
 def race(row: Row, compiled: bool) -> str:
-    """The sides take turns at each batch, so that a busy machine slows them alike."""
-    theirs = partial(Theirs, "small", generates=row.call == "write", added=row.call == "learn_tokens")
-    sides: dict[str, Ours | Theirs] = {"eager": theirs(), "default": Ours("small", compiled=ON_GPU)}
-    if compiled:
-        sides["compiled"] = theirs(compiled=True)
-    times = [[row.seconds(side, batch) for side in sides.values()] for batch in row.batches()][WARM_UP:]
+    """Each side has a process. They take turns at each batch, so that a busy machine slows them alike."""
+    batches = row.batches()
+    if row.call == "learn_tokens":  # Each of a mixture's batches may bring new shapes to compile.
+        batches = batches[WARM_UP:] * 2
+    with ExitStack() as stack:
+        names = ["eager", "palix", *["compiled"] * compiled]
+        sides = {name: stack.enter_context(new_process()) for name in names}
+        times = [
+            [process.submit(turn, name, row, batch).result() for name, process in sides.items()]
+            for batch in batches
+        ][-row.rounds :]
     # A mixture's batches differ in size, so all of them count. Elsewhere the median resists a disturbance.
     typical = statistics.mean if row.call == "learn_tokens" else statistics.median
     eager, ours, *others = map(typical, zip(*times, strict=True))
@@ -158,9 +178,13 @@ def large_table(folder: Path, models: Sequence[str]) -> None:
         )
 
 
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def apart(function: Callable, *arguments: Any) -> Any:
     """In a new process, whose memory and compiled code owe nothing to earlier rows."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with new_process() as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -183,7 +207,7 @@ def main() -> None:
 
     print("| Work | Batch | Stock, s | Compiled, s | palix, s | Ratio |\n|---|---|---|---|---|---|")
     for name in (name for name in wanted if name in rows):
-        print(apart(race, rows[name], not arguments.eager), flush=True)
+        print(race(rows[name], not arguments.eager), flush=True)
     if "memory" in wanted:
         memory_table(arguments.flickr8k)
     if models := [name for name in wanted if name in large]:

@@ -56,6 +56,9 @@ class Stock(nn.Module):
 
     def compile_blocks(self, *, decoder: bool) -> None:
         """A decoder with a growing cache compiles anew at every step, so generation leaves it out."""
+        torch._dynamo.config.recompile_limit = (
+            32  # The encoder's and the decoder's blocks share one function.
+        )
         vit = (
             self.vit.blocks
             if self.is_timm

@@ -22,6 +22,9 @@ MAX_SCORES = 2**21
 GPU_FACTOR = 128
 """A CPU wants its scores in its cache, and a GPU wants few launches."""
 
+WIDEST_FUSED = 256
+"""A GPU's fused kernels are made for heads, and not for the whole states that folded queries meet."""
+
 WORTH_COMPILING = 2**24
 """Multiplications below which float32 is done before the CPU has compiled a bfloat16 kernel."""
 
@@ -98,7 +101,7 @@ def _attend_block(
 def average(query: Tensor, key: Tensor, value: Tensor, biases: list[Tensor], dropout: float = 0.0) -> Tensor:
     """The values, weighed by the softmax of the scores plus the biases, in the type that they come in."""
     with torch.autocast(query.device.type, enabled=False):
-        if not query.is_cpu:
+        if not query.is_cpu and query.shape[-1] <= WIDEST_FUSED:
             bias = sum(biases[1:], biases[0]).contiguous() if biases else None
             return F.scaled_dot_product_attention(query, key, value, bias, dropout_p=dropout, scale=1.0)
         # The CPU's fused kernel takes two to three times as long in bfloat16, and has no gradient for a bias.

@@ -79,6 +79,8 @@ class Reading:
         rows = Rectangles(memory.lengths, [range(len(memory.lengths))], memory.states.device)
         [self.states] = rows.pad(memory.states)
         self.biases = [b.to(self.states.dtype) for b in key_biases(rows, memory.emphasis) if b is not None]
+        # Products with one example's states are several times faster if they need no transposing.
+        self.as_keys = self.states.mT.contiguous().mT if folds and len(self.states) == 1 else self.states
         self.folds = folds
         self.folded: dict[Linear, Folded] = {}
         self.projected: dict[Linear, Tensor] = {}
@@ -89,8 +91,10 @@ class Reading:
                 self.folded[projection] = Folded(projection, queries)
             folded, states = self.folded[projection], self.states[:, None]
             widened = folded.widen(queries)
-            found = average(widened.reshape(len(states), 1, -1, states.shape[3]), states, states, self.biases)
-            return folded.narrow(found.reshape(widened.shape))
+            query = widened.reshape(len(states), 1, -1, states.shape[3])
+            return folded.narrow(
+                average(query, self.as_keys[:, None], states, self.biases).reshape(widened.shape)
+            )
 
         if projection not in self.projected:
             both = projection(self.states).unflatten(2, (2, *queries.shape[1:]))
@@ -100,7 +104,7 @@ class Reading:
         return average(query, key, value, self.biases).transpose(1, 2).flatten(0, 1)
 
     def keep(self, examples: Tensor) -> None:
-        self.states = self.states.index_select(0, examples)
+        self.states = self.as_keys = self.states.index_select(0, examples)
         self.biases = [bias[examples] for bias in self.biases]
         self.projected = {layer: both.index_select(1, examples) for layer, both in self.projected.items()}
 

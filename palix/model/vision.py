@@ -112,13 +112,13 @@ def _create_transformers(architecture: str, options: dict[str, Any], weights: st
         logging.set_verbosity_error()  # It would list every weight of the text tower and head as unexpected.
         try:
             vit, report = AutoModel.from_pretrained(
-                weights, config=config, dtype=torch.float32, output_loading_info=True
+                weights, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
             )
         finally:
             logging.set_verbosity(verbosity)
         missing = set(report["missing_keys"])
     else:
-        vit = AutoModel.from_config(config, dtype=torch.float32)
+        vit = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
     _replace(vit, pooler=None, head=None, mask_token=None, use_head=False)
     if "clip" in architecture:  # It normalises only the pooled token.
         _replace(vit, post_layernorm=nn.Identity())

@@ -96,8 +96,12 @@ class Vocabulary(KeepsProduct):
         for start in range(0, len(states), size):
             logits = product(states[start : start + size])
             (mine,) = ((rows >= start) & (rows < start + size)).nonzero(as_tuple=True)
-            own_rows = rows[mine] - start
-            log_probs[mine] = logits[own_rows, tokens[mine]] - _normalised(logits)[1][own_rows]
+            places = rows[mine] - start, tokens[mine]
+            probs = softmax(logits)[places].float()
+            if (probs > torch.finfo(probs.dtype).tiny).all():
+                log_probs[mine] = probs.log()
+            else:
+                log_probs[mine] = logits[places] - _normalised(logits)[1][places[0]]
         return log_probs
 
     def loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

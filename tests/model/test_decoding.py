@@ -109,6 +109,17 @@ def test_the_fused_loss_equals_cross_entropy(tiny, tied, frozen, monkeypatch):
     torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("size", [1, 100])
+@torch.no_grad()
+def test_log_probabilities_are_right_even_where_the_probability_underflows(net, size):
+    table, generator = net.backbone.vocabulary, torch.Generator().manual_seed(0)
+    states = size * torch.randn(5, table.embedding.shape[1], generator=generator)
+    rows, tokens = torch.arange(20) % 5, torch.arange(20)
+    expected = F.linear(states, table.output_matrix()).log_softmax(1)[rows, tokens]
+    assert (expected.min() < -110) == (size == 100)
+    torch.testing.assert_close(table.log_probs(states, rows, tokens), expected, atol=1e-4, rtol=1e-5)
+
+
 def test_given_tokens_are_read_but_not_taught(tiny, net):
     def losses(target):
         return net(collate([tiny.processor().encode(Example(prompt="a", targets=[target]))]))
