@@ -64,7 +64,9 @@ class Holdout(Selection):
         held_out = np.array(draws, dtype=np.float64) < self.share * 2**64
         indices = np.flatnonzero(held_out == (self.part == "eval"))
         if len(indices) == 0:
-            raise PalixError(f"{self} is empty: there are too few rows. Change Holdout's `share` or `seed`.")
+            raise PalixError(
+                f"{self} is empty: there are too few rows. Change `holdout`, or Holdout's `share` or `seed`."
+            )
         return indices
 
     def __str__(self) -> str:
