@@ -74,6 +74,8 @@ def _in_a_row(frames: Sequence[Image.Image], side: int) -> Image.Image:
     row, left = Image.new("RGB", (sum(frame.width for frame in fitted), fitted[0].height)), 0
     for frame in fitted:
         row.paste(frame, (left, 0))
+        if left:  # A video's frames are so alike that they would run together.
+            row.paste("white", (left, 0, left + max(2, side // 100), row.height))
         left += frame.width
     return row
 

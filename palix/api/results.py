@@ -20,7 +20,8 @@ FRAMES_SHOWN, RESULTS_SHOWN = 4, 24
 SMALLEST_SHOWN, SIDE_SHOWN = 200, 400
 FIGURE = (
     '<figure style="margin:0 12px 12px 0;width:{width};max-width:100%">{picture}'
-    '<pre style="white-space:pre-wrap;overflow-wrap:anywhere;margin:4px 0">{text}</pre></figure>'
+    '<pre style="white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;margin:4px 0">{text}</pre>'
+    "</figure>"
 )
 """The text is in <pre>, where notebooks look for no mathematics."""
 
