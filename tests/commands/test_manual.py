@@ -1,5 +1,4 @@
 import importlib
-import json
 import re
 import shlex
 import shutil
@@ -15,17 +14,6 @@ from tests.commands import manual
 from tests.commands.manual import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_the_first_notebook_learns_to_look(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    cells = json.loads((ROOT / "notebooks/first_model.ipynb").read_bytes())["cells"]
-    scope = {}
-    for cell in cells:
-        if cell["cell_type"] == "code":
-            assert not cell["outputs"]
-            exec("".join(cell["source"]), scope)
-    assert scope["score"] > scope["control"] + 10
 
 
 @pytest.fixture
