@@ -140,15 +140,17 @@ def _examine_holdouts(data: Any) -> None:
             continue
         if not isinstance(exam := data.setdefault("eval", {}).get(name, {}), dict):
             continue
-        if "source" in exam and not (exam.get("holdout") or "palix.data.demo." in str(exam["source"])):
+        if "palix.data.demo." in str(exam.get("source")):  # Inherited from a shipped recipe.
+            del exam["source"]
+        if other := [key for key in WHICH_ROWS if key in exam and exam[key] != task.get(key)]:
             raise PalixError(
-                f"data.eval.{name} has a source of its own, but its name is needed for the holdout of "
-                f"data.train.{name}. Give it another name, or remove the holdout."
+                f"data.eval.{name} scores the holdout of data.train.{name}, so their {other[0]} must be the "
+                "same. For other data, give the evaluation task another name."
             )
         if "_target_" not in exam:
-            exam = {key: value for key, value in task.items() if key not in TRAINING_ONLY} | exam
-        rows = {key: task.get(key) for key in WHICH_ROWS if key in task or key in exam}
-        data["eval"][name] = copy.deepcopy(exam | rows)
+            taught = {key: value for key, value in task.items() if key not in TRAINING_ONLY}
+            exam = _lay(taught, exam, ["data", "eval", name], Path(), ())
+        data["eval"][name] = copy.deepcopy(exam | {key: task[key] for key in WHICH_ROWS if key in task})
 
 
 def allow_own_modules(path: Path) -> None:

@@ -66,23 +66,25 @@ def test_a_holdout_divides_the_photos_the_same_way_for_every_seed():
     assert assert_divided(experiment().mixture) == assert_divided(experiment("seed=5").mixture)
 
 
-def test_a_saved_recipes_evaluation_follows_a_changed_holdout():
+def test_a_saved_recipes_two_sides_cannot_drift_apart():
     Path("saved.yaml").write_text(saved := recipe.dump(recipe.compose("shop.yaml")))
     assert recipe.dump(recipe.compose("saved.yaml")) == saved
-    assert_divided(experiment("data.train.shop.holdout=0.15", name="saved.yaml").mixture)
+    for change in ("data.train.shop.holdout=0.15", "data.eval.shop.source=test.csv"):
+        with pytest.raises(PalixError, match="must be the same"):
+            experiment(change, name="saved.yaml")
 
 
 def test_a_holdout_replaces_the_demo_corpus_but_not_a_test_file():
     mine = "data.train.demo={source: shop.csv, columns: {image: File name}, root: photos, holdout: 0.3}"
     assert_divided(experiment(mine, name="finetune/vqa.yaml").mixture)
-    with pytest.raises(PalixError, match="has a source of its own"):
+    with pytest.raises(PalixError, match="another name"):
         experiment("data.eval.shop.source=test.csv")
     assert not experiment("data.eval=null").mixture.eval
 
 
 def test_a_holdouts_evaluation_has_its_own_settings():
     exam = experiment("data.eval.shop.decoding.beams=3", "data.train.shop.limit=1").mixture.eval["shop"]
-    assert (exam.decoding.beams, exam.limit) == (3, None)
+    assert (exam.decoding.beams, exam.decoding.max_tokens, exam.limit) == (3, 2, None)
 
 
 def test_one_task_in_both_roles_takes_no_shots_from_its_holdout(tiny):
