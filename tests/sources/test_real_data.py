@@ -7,6 +7,7 @@ import pytest
 
 from palix.data import sources
 from palix.data.sources import Records, open_source
+from palix.data.sources.views import Splits
 from palix.errors import PalixError
 from palix.records import Box
 
@@ -41,10 +42,19 @@ VQA_FORMAT = {
 )
 def test_paths_open_with_every_row_and_file(data_dir, path, reader, rows, column, items):
     source = open_source(data_dir / path)
+    source = source.of_split("all") if isinstance(source, Splits) else source
     assert (type(source).__name__, len(source)) == (reader, rows)
     assert all(file.is_file() for file in source.column("video" if reader == "Msvd" else "image"))
     assert column is None or sum(map(len, source.column(column))) == items
     assert pickle.loads(pickle.dumps(source))[0] == source[0]
+
+
+@pytest.mark.parametrize("folder", ["flickr8k", "bccd", "vqa_rad"])
+def test_a_published_folder_keeps_its_evaluation_rows_out_of_training(data_dir, folder):
+    source = open_source(data_dir / folder)
+    train, held_out = (set(map(str, source.for_role(role).column("id"))) for role in ("train", "eval"))
+    assert len(train) > len(held_out) > 0
+    assert len(train) + len(held_out) == len(train | held_out) == len(source.of_split("all"))
 
 
 @pytest.mark.parametrize("folder", ["coco_mini", "okvqa"])

@@ -37,15 +37,16 @@ log = logging.getLogger(__name__)
 MAX_SHARDS = 50_000
 """Each is mapped into memory, and Linux allows a process about 65,000 maps."""
 _READERS_BY_LANDMARK: dict[str, Callable[[Path], Source]] = {
-    CAPTION_FILES["en"]: Flickr8k,
-    "Annotations/*.xml": PascalVoc,
-    "annotations/*.xml": PascalVoc,
+    CAPTION_FILES["en"]: lambda folder: _listed(Flickr8k, folder, "Flickr_8k.{}Images.txt"),
+    "Annotations/*.xml": lambda folder: _listed(PascalVoc, folder, "ImageSets/Main/{}.txt"),
+    "annotations/*.xml": lambda folder: _listed(PascalVoc, folder, "ImageSets/Main/{}.txt"),
     "*.xml": PascalVoc,
     "training_data/annotations": Funsd,
     "box/*.csv": Sroie,
     "box/*.txt": Sroie,
     "testing_label.json": Msvd,
-    VQA_RAD_FILE: VqaRad,
+    VQA_RAD_FILE: lambda folder: _ReaderSplits(VqaRad, folder, ("train", "test")),
+    "list_eval_partition.txt": lambda folder: _ReaderSplits(CelebA, folder, ("train", "val", "test")),
     "list_attr_celeba.txt": CelebA,
     "n" + "[0-9]" * 8: ImageNet,
     "metadata.csv": lambda folder: Csv(folder / "metadata.csv"),
@@ -202,6 +203,28 @@ class _FolderSplits(Splits):
     @cached_property
     def parts(self) -> Mapping[str, Callable[[], Source]]:
         return {name: partial(_end_to_end, paths, f"{self} ({name})") for name, paths in self.places.items()}
+
+
+class _ReaderSplits(Splits):
+    def __init__(self, reader: Callable[..., Source], folder: Path, names: Sequence[str]) -> None:
+        self.reader, self.folder, self.names = reader, folder, names
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    @cached_property
+    def parts(self) -> Mapping[str, Callable[[], Source]]:
+        named = {name: partial(self.reader, self.folder, split=name) for name in self.names}
+        return named | {"all": partial(self.reader, self.folder)}
+
+
+def _listed(reader: Callable[..., Source], folder: Path, listing: str) -> Source:
+    """A layout whose splits, if it has any, are lists of file names."""
+    known = ("train", "val", "dev", "test", "trainval")
+    names = [name for name in known if (folder / listing.format(name)).exists()]
+    if "trainval" in names and "train" not in names and "val" in names:
+        names.remove("val")  # It is part of what would be trained on.
+    return _ReaderSplits(reader, folder, names) if names else reader(folder)
 
 
 def _open_files(folder: Path, files: Sequence[Path]) -> Source:

@@ -19,7 +19,7 @@ from palix.errors import PalixError
 
 SPLIT_NAME = re.compile(r"(train(?:ing)?|val(?:id|idation)?|dev|eval|test(?:ing)?)", re.IGNORECASE)
 _ALSO_CALLED = {
-    "train": ("training",),
+    "train": ("training", "trainval"),
     "eval": ("validation", "valid", "val", "dev", "test", "testing"),
     "val": ("validation", "valid"),
     "valid": ("validation", "val"),
