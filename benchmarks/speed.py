@@ -30,7 +30,7 @@ from palix.training.tally import peak_memory
 ON_GPU = DEVICE.type == "cuda"
 SCALE = 8 if ON_GPU else 1
 """A GPU needs larger training batches to be busy."""
-WARM_UP = 2
+WARM_UP = 3
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Greedy, sampled and beam decoding with a cache. Finished examples leave the batch."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -74,18 +75,20 @@ def generate(
     Ranks that share sharded weights must run the decoder equally often: `any_rank` tells whether
     one of them is still writing.
     """
-    # A graph cannot hold FSDP's gathering of weights.
-    replays = memory.states.is_cuda and not any(isinstance(b, FSDPModule) for b in backbone.decoder.blocks)
-    writer = Writer((Replayed if replays else Stepper)(backbone, memory, decoding), memory, decoding)
-    search = BeamSearch(writer, decoding) if decoding.beams > 1 else SingleSearch(writer, decoding, seeds)
-    for step in range(decoding.max_tokens):
-        if not any_rank(bool(writer.examples)):
-            break
-        if writer.examples:
-            search.advance(step)
-        else:
-            first = Memory(memory.states[: memory.lengths[0]], memory.lengths[:1])
-            backbone.decode(first, memory.states.new_zeros(1, dtype=torch.long), [[1]])
+    # FSDP's gathering of weights suits neither a CUDA graph nor inference mode.
+    is_whole = not any(isinstance(block, FSDPModule) for block in backbone.decoder.blocks)
+    stepping = Replayed if memory.states.is_cuda and is_whole else Stepper
+    with torch.inference_mode() if is_whole else nullcontext():
+        writer = Writer(stepping(backbone, memory, decoding), memory, decoding)
+        search = BeamSearch(writer, decoding) if decoding.beams > 1 else SingleSearch(writer, decoding, seeds)
+        for step in range(decoding.max_tokens):
+            if not any_rank(bool(writer.examples)):
+                break
+            if writer.examples:
+                search.advance(step)
+            else:
+                first = Memory(memory.states[: memory.lengths[0]], memory.lengths[:1])
+                backbone.decode(first, memory.states.new_zeros(1, dtype=torch.long), [[1]])
     return [search.results[example] for example in range(len(memory.lengths))]
 
 

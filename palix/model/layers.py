@@ -11,10 +11,13 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 ONEDNN_BFLOAT16 = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
+FEW_ROWS = 8
+"""For these, one call into torch costs less than our several."""
+
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     """The type that a matrix product with this tensor would run in."""
-    device = tensor.device.type
+    device = "cpu" if tensor.is_cpu else tensor.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
 
 
@@ -79,17 +82,18 @@ class KeepsProduct(nn.Module):
 
 class Linear(KeepsProduct, nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        learning = torch.is_grad_enabled() and (x.requires_grad or self.weight.requires_grad)
-        if learning or torch.compiler.is_compiling() or not needs_rounding(self.weight):
-            return super().forward(x)
-        weights = [self.weight] if self.bias is None else [self.weight, self.bias]
+        weight, bias = self.weight, self.bias
+        weights = [weight] if bias is None else [weight, bias]
+        learning = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *weights))
+        if learning or torch.compiler.is_compiling() or not needs_rounding(weight):
+            return F.linear(x, weight, bias)
         return kept_product(self, weights, lambda: Product(*weights))(x)
 
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
         """In the type of the product that follows."""
-        if x.is_cpu and not torch.compiler.is_compiling():
+        if x.is_cpu and not torch.compiler.is_compiling() and len(x) > FEW_ROWS:
             return _RMSNorm.apply(x, self.weight.float(), self.eps, compute_dtype(x))
         return F.rms_norm(x, self.normalized_shape, self.weight.float(), self.eps).to(compute_dtype(x))
 

@@ -18,6 +18,9 @@ FOLDED_QUERIES = 32
 """A step is spent reading the encoder's states, and one reading serves about this many heads and beams."""
 
 
+FEW_STATES = 512
+"""Up to here a CPU's time goes on calling kernels. Unfolded float32 takes the fewest and cheapest calls."""
+
 STEPS_BEFORE_RECORDING = 3
 """The first step fills caches, which a graph must not do again, and a short answer repays no recording."""
 
@@ -75,13 +78,14 @@ class History:
 class Reading:
     """The encoder's output, a row per example, which all of its hypotheses attend to."""
 
-    def __init__(self, memory: Memory, *, folds: bool) -> None:
+    def __init__(self, memory: Memory, queries: int) -> None:
+        """`queries` counts an example's heads and beams."""
         rows = Rectangles(memory.lengths, [range(len(memory.lengths))], memory.states.device)
         [self.states] = rows.pad(memory.states)
-        self.biases = [b.to(self.states.dtype) for b in key_biases(rows, memory.emphasis) if b is not None]
-        # Products with one example's states are several times faster if they need no transposing.
-        self.as_keys = self.states.mT.contiguous().mT if folds and len(self.states) == 1 else self.states
-        self.folds = folds
+        is_small = self.states.is_cpu and len(memory.states) <= FEW_STATES
+        self.folds = queries <= FOLDED_QUERIES and not is_small
+        self.dtype = torch.float32 if is_small else self.states.dtype
+        self.biases = [bias.to(self.dtype) for bias in key_biases(rows, memory.emphasis) if bias is not None]
         self.folded: dict[Linear, Folded] = {}
         self.projected: dict[Linear, Tensor] = {}
 
@@ -91,20 +95,18 @@ class Reading:
                 self.folded[projection] = Folded(projection, queries)
             folded, states = self.folded[projection], self.states[:, None]
             widened = folded.widen(queries)
-            query = widened.reshape(len(states), 1, -1, states.shape[3])
-            return folded.narrow(
-                average(query, self.as_keys[:, None], states, self.biases).reshape(widened.shape)
-            )
+            found = average(widened.reshape(len(states), 1, -1, states.shape[3]), states, states, self.biases)
+            return folded.narrow(found.reshape(widened.shape))
 
         if projection not in self.projected:
             both = projection(self.states).unflatten(2, (2, *queries.shape[1:]))
-            self.projected[projection] = both.permute(2, 0, 3, 1, 4).contiguous()
+            self.projected[projection] = both.permute(2, 0, 3, 1, 4).contiguous().to(self.dtype)
         key, value = self.projected[projection].unbind()
-        query = queries.unflatten(0, (len(key), -1)).transpose(1, 2)
+        query = queries.to(self.dtype).unflatten(0, (len(key), -1)).transpose(1, 2)
         return average(query, key, value, self.biases).transpose(1, 2).flatten(0, 1)
 
     def keep(self, examples: Tensor) -> None:
-        self.states = self.as_keys = self.states.index_select(0, examples)
+        self.states = self.states.index_select(0, examples)
         self.biases = [bias[examples] for bias in self.biases]
         self.projected = {layer: both.index_select(1, examples) for layer, both in self.projected.items()}
 
@@ -114,7 +116,7 @@ class Stepper:
 
     def __init__(self, backbone: Backbone, memory: Memory, decoding: Decoding) -> None:
         self.backbone, self.history = backbone, History(backbone, memory, decoding)
-        self.reading = Reading(memory, folds=decoding.beams * backbone.shape.heads <= FOLDED_QUERIES)
+        self.reading = Reading(memory, decoding.beams * backbone.shape.heads)
         self.added, self.head = backbone.vocabulary.added_inputs(), backbone.vocabulary.output_product()
         layers = range(backbone.shape.decoder_layers)
         self.contexts = [(partial(self.history.attend, layer), self.reading.attend) for layer in layers]

@@ -14,7 +14,7 @@ from palix.records import LOCATION_BINS
 
 WAVES = 24
 CODE_WIDTH = 1 + 2 * WAVES
-LOGITS_AT_ONCE = 2**23
+LOGITS_AT_ONCE = 2**24
 
 
 def position_code(positions: Tensor) -> Tensor:
@@ -137,12 +137,10 @@ class _CrossEntropy(torch.autograd.Function):
         matrix = _join(own, added, scale)
         first_trained = 0 if own.requires_grad else len(own)
         losses = states.new_empty(len(states), dtype=torch.float32)
-        if learning:
-            state_gradient = torch.empty_like(states)
-            row_gradient = own.new_zeros(len(matrix) - first_trained, own.shape[1], dtype=torch.float32)
+        state_gradient, row_gradient = torch.empty_like(states), matrix.new_zeros(())
 
         size = chunk_size(len(matrix))
-        for start in range(0, len(states), size):
+        for start in range(0, max(1, len(states)), size):
             chunk = slice(start, start + size)
             inputs, wanted = states[chunk].to(matrix.dtype), targets[chunk, None]
             logits = F.linear(inputs, matrix)
@@ -151,7 +149,9 @@ class _CrossEntropy(torch.autograd.Function):
             if learning:
                 errors = probs.scatter_(1, wanted, (-losses[chunk, None]).expm1().to(probs.dtype))
                 state_gradient[chunk] = errors @ matrix
-                row_gradient += errors[:, first_trained:].T @ inputs
+                # It is as large as the head, so a batch of one chunk is spared a sum in float32.
+                share = errors[:, first_trained:].T @ inputs
+                row_gradient = row_gradient.float().add_(share) if start else share
 
         if learning:
             ctx.save_for_backward(state_gradient, row_gradient)
@@ -162,6 +162,6 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, weight: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         state_gradient, row_gradient = ctx.saved_tensors
-        rows = row_gradient * (weight * ctx.scale)
+        rows = row_gradient.to(torch.float32, copy=True).mul_(weight * ctx.scale)
         own = rows[: -ctx.added_rows] if ctx.needs_input_grad[1] else None
         return state_gradient * weight, own, rows[-ctx.added_rows :], None, None, None

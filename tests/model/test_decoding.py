@@ -158,6 +158,7 @@ def test_cached_decoding_gives_the_probabilities_of_one_whole_pass(
     net, text_batch, decoding, folded_queries, monkeypatch
 ):
     monkeypatch.setattr(stepping, "FOLDED_QUERIES", folded_queries)
+    monkeypatch.setattr(stepping, "FEW_STATES", 0)
     batch = text_batch(PROMPTS)
     emphasis = torch.linspace(0, 2, len(batch.tokens))
     written = net.generate(replace(batch, emphasis=emphasis), decoding, seeds=[1, 2, 3])
@@ -206,6 +207,7 @@ def test_a_recorded_step_replays_as_the_step_itself(net, text_batch, monkeypatch
         Decoding(max_tokens=14, beams=beams),
     )
     monkeypatch.setattr(stepping, "FOLDED_QUERIES", folded_queries)
+    monkeypatch.setattr(stepping, "FEW_STATES", 0)
     predict = generation.Writer.predict
 
     def ending_in_turn(writer):
@@ -218,6 +220,7 @@ def test_a_recorded_step_replays_as_the_step_itself(net, text_batch, monkeypatch
     expected = net.generate(text_batch(prompts), decoding)
     monkeypatch.setattr(generation, "Stepper", stepping.Replayed)
     monkeypatch.setattr(stepping, "recorded", recorded)
+    monkeypatch.setattr(torch, "inference_mode", torch.no_grad)  # In it, copies would pass for views.
     found = net.generate(text_batch(prompts), decoding)
 
     assert len({len(hypothesis.tokens) for hypothesis in expected}) > 8

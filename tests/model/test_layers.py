@@ -26,7 +26,7 @@ def with_gradients(output, *inputs):
 
 
 def test_the_norm_and_its_gradients_equal_torchs():
-    norm, x = layers.RMSNorm(48, 1e-6), (3 + 50 * torch.randn(9, 48)).index_fill(0, torch.tensor(0), 0)
+    norm, x = layers.RMSNorm(48, 1e-6), (3 + 50 * torch.randn(20, 48)).index_fill(0, torch.tensor(0), 0)
     nn.init.normal_(norm.weight)
     x.requires_grad_()
     ours, theirs = norm(x), F.rms_norm(x, [48], norm.weight, 1e-6)
