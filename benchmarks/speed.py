@@ -65,7 +65,13 @@ def rows_for(folder: Path) -> dict[str, Row]:
             partial(captions, targets=1),
             20 * SCALE,
         ),
-        "five": Row("Training, five captions per image", "learn", partial(captions, targets=5), 8 * SCALE, 3),
+        "five": Row(
+            "Training, five captions per image, cached features",
+            "learn",
+            partial(captions, targets=5),
+            8 * SCALE,
+            3,
+        ),
         "mixture": Row(
             "Training on the stage 1 mixture, no cache",
             "learn_tokens",
@@ -76,7 +82,9 @@ def rows_for(folder: Path) -> dict[str, Row]:
         "greedy": Row("Greedy captions from files", "write", captions, 32),
         "latency": Row("Greedy captions from files", "write", captions, 1, 20),
         "beams": Row("Beam search, 4 beams", "write", captions, 32, beams=4),
-        "shots": Row("32-shot evaluation", "write", partial(captions, shots=32), 1, 2),
+        "shots": Row(
+            "32-shot evaluation, the shots' features cached", "write", partial(captions, shots=32), 1, 2
+        ),
         "labels": Row(
             "Scoring 1,000 labels per image", "score", partial(captions, targets=imagenet_labels()), 1, 3
         ),
@@ -161,9 +169,7 @@ def training_rate(make: Callable[[], Ours | Theirs], row: Row) -> tuple[float, f
 
 def large_table(folder: Path, models: Sequence[str]) -> None:
     """Each side has the device to itself, since two large models do not fit on it."""
-    print(
-        "\n| Training | Batch | Stock, s | palix, s | Ratio | FLOPs utilisation |\n|---|---|---|---|---|---|"
-    )
+    print("\n| Cached training | Batch | Stock, s | palix, s | Ratio | MFU |\n|---|---|---|---|---|---|")
     device = known_device(torch.cuda.get_device_name()) if ON_GPU else None
     for model in models:
         row = Row(

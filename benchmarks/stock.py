@@ -1,7 +1,7 @@
 """The baseline: the same model on stock timm and transformers, written with care.
 
 It has bfloat16 autocast, SDPA attention, dynamic padding and fused AdamW, and encodes an image once for all
-of its labels.
+of its labels. It avoids inference mode, in which autocast would round each weight again for every token.
 """
 
 from collections.abc import Sequence
@@ -116,18 +116,18 @@ class Stock(nn.Module):
         self.optimizer.step()
         self.optimizer.zero_grad()
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def write(self, paths: Sequence[Path], **options: int) -> list[str]:
         with autocast():
             tokens = self.t5.generate(inputs_embeds=self.embed_files(paths), **options)
         return self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def write_tokens(self, examples: Sequence[Encoded], **options: int) -> None:
         with autocast():
             self.t5.generate(**self.embed_tokens(examples), **options)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> None:
         for example in examples:
             with autocast():

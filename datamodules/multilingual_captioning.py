@@ -5,12 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from palix.data.languages import LANGUAGE_COLUMN, translations_of
 from palix.data.rows import Row
 from palix.datamodules.captioning import Captioning
 from palix.errors import BadRow
 from palix.records import Example
-
-LANGUAGE_COLUMN = r"caption_(?!id$)[a-z]{2}(-\w+)?"
 
 
 class MultilingualCaptioning(Captioning):
@@ -41,17 +40,12 @@ class MultilingualCaptioning(Captioning):
         return queries
 
     def captions(self, row: Row) -> dict[str, list[str]]:
-        translations = row.structure("translations") or {}
-        if not isinstance(translations, dict):
-            raise BadRow("its translations do not map languages to captions")
-        columns = {
-            name.removeprefix("caption_"): row[name] for name in row if re.fullmatch(LANGUAGE_COLUMN, name)
+        found = {self.language(row): row.texts("caption", required=False), **translations_of(row)}
+        wanted = {
+            lang: captions
+            for lang, captions in found.items()
+            if captions and lang in (self.languages or found)
         }
-        found = {
-            lang: row.changed(caption=value).texts("caption", required=False)
-            for lang, value in {self.language(row): row.get("caption"), **columns, **translations}.items()
-            if lang in self.languages or not self.languages
-        }
-        if not any(found.values()):
+        if not wanted:
             raise BadRow("it has no caption in a wanted language")
-        return {lang: captions for lang, captions in found.items() if captions}
+        return wanted

@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-import platformdirs
 import safetensors.torch
 import xxhash
 from PIL import Image
 from torch import Tensor
 
 from palix.data.pictures import digest
+from palix.data.sources.cache import cache_folder
 from palix.records import Clip, Picture
 
 VERSION = 1
@@ -25,7 +25,7 @@ VERSION = 1
 
 
 def default_folder() -> Path:
-    return Path(os.environ.get("PALIX_CACHE") or platformdirs.user_cache_dir("palix")) / "features"
+    return cache_folder() / "features"
 
 
 class FeatureCache:

@@ -66,15 +66,20 @@ class Row(Mapping[str, Any]):
             raise PalixError(self._rows.lacks(name))
         return self.texts(name)[0]
 
+    def value(self, name: str) -> Any:
+        """As stored, except that a spreadsheet's cell may hold a list of texts, written as JSON."""
+        value = self.get(name)
+        if isinstance(value, str) and self._rows.source.only_text and LIST_OF_TEXTS.fullmatch(value):
+            with suppress(ValueError, RecursionError):
+                return json.loads(value)
+        return value
+
     def texts(self, name: str, *, required: bool = True) -> list[str]:
         """One text or a list of them, as typed but for surrounding space. Blank ones are left out.
 
         `required` refuses a blank value. A source with no such column, as a test split, gives none.
         """
-        value = self.get(name)
-        if isinstance(value, str) and self._rows.source.only_text and LIST_OF_TEXTS.fullmatch(value):
-            with suppress(ValueError, RecursionError):
-                value = json.loads(value)
+        value = self.value(name)
         values = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, Mapping | list) for item in values):
             raise BadRow(f"its {name} is not text or a list of texts: {str(value)[:80]}")

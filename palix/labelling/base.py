@@ -73,7 +73,7 @@ class RegionLabeller(Labeller):
         return [{self.column: written}] if written or self.keep else []
 
     def completed(self, rows: Sequence[Row], labelled: list[Fields]) -> list[Fields]:
-        kept = [{name: row[name] for name in self.keep} for row in (rows if self.keep else rows[:1])]
+        kept = [{name: row.value(name) for name in self.keep} for row in (rows if self.keep else rows[:1])]
         return super().completed(rows, [old | new for old in kept for new in labelled])
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from palix.console import say
+from palix.data.languages import translations_of
 from palix.data.rows import Row
 from palix.errors import BadRow, PalixError
 from palix.labelling.base import Fields, Labeller
@@ -20,6 +21,8 @@ class Original(NamedTuple):
     texts: list[str]
     answers: list[list[str]]
     """Of each text, if the texts are questions."""
+    translations: Sequence[tuple[str, list[str]]] = ()
+    """Languages that the captions have already."""
 
 
 @dataclass(kw_only=True)
@@ -53,7 +56,8 @@ class TranslationLabeller(Labeller):
                 lang, [row.text("question") for row in rows], [r.texts("answer") for r in rows]
             )
         else:
-            original = Original(lang, texts_in(rows, "caption"), [])
+            earlier = [pair for row in rows for pair in translations_of(row).items()]
+            original = Original(lang, texts_in(rows, "caption"), [], earlier)
         self.translator.writer.check_length(original.texts)
         return original
 
@@ -74,7 +78,10 @@ class TranslationLabeller(Labeller):
 
     def _rows(self, original: Original, translations: dict[str, list[str]]) -> list[Fields]:
         if self.text == "caption":
-            written = {lang: list(filter(None, texts)) for lang, texts in translations.items()}
+            written: dict[str, list[str]] = {}
+            for lang, texts in (*original.translations, *translations.items()):
+                known = written.get(lang, [])
+                written[lang] = known + [text for text in texts if text and text not in known]
             return [{"caption": original.texts, "lang": original.lang, "translations": written}]
         return [  # As in the paper, the answers stay as they are.
             {"question": question, "answer": answer, "lang": lang}

@@ -4,12 +4,13 @@ A block projects its input and hands the result to one of these, or to its count
 so the same block serves training, scoring and generation.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from importlib.util import find_spec
+from functools import cache, cached_property
 from itertools import accumulate
+from subprocess import CalledProcessError
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,8 @@ from palix.model.config import BackboneShape
 from palix.model.layers import Linear
 from palix.model.ragged import Rectangles, group_by_size, sent, with_spare_rows
 from palix.model.scores import attend
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -65,9 +68,22 @@ def key_biases(keys: Rectangles, emphasis: Tensor | None = None) -> list[Tensor 
     return [None if bias is None else bias[:, None, None] for bias in biases]
 
 
+@cache
+def triton_works() -> bool:
+    """It is absent on Windows, and needs a C compiler, which a slim container lacks."""
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except (ImportError, RuntimeError, CalledProcessError) as error:
+        log.warning("Triton cannot run here, so the GPU gets slower kernels. %s", error)
+        return False
+    return True
+
+
 def suits_flash(qkv: Tensor) -> bool:
     """Its atomic adds come in no fixed order."""
-    if not qkv.is_cuda or torch.are_deterministic_algorithms_enabled() or not find_spec("triton"):
+    if not qkv.is_cuda or torch.are_deterministic_algorithms_enabled() or not triton_works():
         return False
     from palix.model import flash
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
@@ -21,6 +22,9 @@ MAX_SCORES = 2**21
 
 GPU_FACTOR = 128
 """A CPU wants its scores in its cache, and a GPU wants few launches."""
+
+ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN's, which plans anew for each shape, and nearly every batch has new ones."""
 
 WIDEST_FUSED = 256
 """A GPU's fused kernels are made for heads, and not for the whole states that folded queries meet."""
@@ -103,7 +107,8 @@ def average(query: Tensor, key: Tensor, value: Tensor, biases: list[Tensor], dro
     with torch.autocast(query.device.type, enabled=False):
         if not query.is_cpu and query.shape[-1] <= WIDEST_FUSED:
             bias = sum(biases[1:], biases[0]).contiguous() if biases else None
-            return F.scaled_dot_product_attention(query, key, value, bias, dropout_p=dropout, scale=1.0)
+            with sdpa_kernel(ANY_SHAPE):
+                return F.scaled_dot_product_attention(query, key, value, bias, dropout_p=dropout, scale=1.0)
         # The CPU's fused kernel takes two to three times as long in bfloat16, and has no gradient for a bias.
         scores = query @ key.mT
         for bias in biases:

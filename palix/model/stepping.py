@@ -1,6 +1,7 @@
 """The decoder, one token at a time, with what earlier tokens left in a cache."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -152,15 +153,16 @@ class Replayed(Stepper):
         self.history.store.zero_()  # A weight of zero does not hide a NaN.
         self.live = torch.arange(len(memory.lengths), device=memory.states.device)
         self.inputs = self.live.new_zeros(len(self.live), decoding.beams)
-        self.run: Callable[[], Tensor] = partial(self._step, self.inputs.view(-1), decoding.max_tokens)
         self.steps = 0
+        self.replay: Callable[[], Tensor] | None = None
 
     def log_probs(self, tokens: Tensor) -> Tensor:
         self.inputs[self.live] = tokens.view(len(self.live), -1)
+        step = partial(self._step, self.inputs.view(-1), len(self.history.positions))
         if self.steps == STEPS_BEFORE_RECORDING:
-            self.run = recorded(self.run, self.inputs.device)
+            self.replay = recorded(step, self.inputs.device)
         self.steps += 1
-        return self.run().unflatten(0, self.inputs.shape)[self.live].flatten(0, 1)
+        return (self.replay or step)().unflatten(0, self.inputs.shape)[self.live].flatten(0, 1)
 
     def follow(self, parents: Tensor) -> None:
         super().follow(torch.zeros_like(self.inputs).index_copy_(0, self.live, parents))
@@ -169,15 +171,27 @@ class Replayed(Stepper):
         self.live = self.live[examples]
 
 
+_latest: dict[tuple[torch.device, int], tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]] = {}
+"""For each device and thread. A graph takes over the memory of the one before it, which is done with."""
+
+
 def recorded(step: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
-    """Records the kernels of `step` without running them."""
-    graph = torch.cuda.CUDAGraph()
-    # Only this thread is held to a recording's rules: another is pinning the next batch.
-    with torch.cuda.device(device), torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        output = step()
+    """Records the kernels of `step` without running them. `torch.cuda.graph` would empty all caches first."""
+    user, graph = (device, threading.get_ident()), torch.cuda.CUDAGraph()
+    stream, earlier = _latest.get(user) or (torch.cuda.Stream(device), None)
+    torch.cuda.synchronize(device)
+    with torch.cuda.device(device), torch.cuda.stream(stream):
+        # Only this thread is held to a recording's rules: another is pinning the next batch.
+        graph.capture_begin(pool=earlier and earlier.pool(), capture_error_mode="thread_local")
+        try:
+            output = step()
+        finally:
+            graph.capture_end()
+    _latest[user] = stream, graph
 
     def replay() -> Tensor:
-        graph.replay()
+        with torch.cuda.device(device):
+            graph.replay()
         return output
 
     return replay

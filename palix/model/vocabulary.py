@@ -145,9 +145,12 @@ class _CrossEntropy(torch.autograd.Function):
             inputs, wanted = states[chunk].to(matrix.dtype), targets[chunk, None]
             logits = F.linear(inputs, matrix)
             probs, totals = _normalised(logits)
-            losses[chunk] = totals - logits.gather(1, wanted)[:, 0]
+            # A probability near 1 rounds to 1, but what it lacks does not round to 0.
+            lacking = probs.scatter_(1, wanted, 0).sum(1)
+            behind = totals - logits.gather(1, wanted)[:, 0]
+            losses[chunk] = torch.where(lacking < 0.5, -lacking.float().neg().log1p(), behind)
             if learning:
-                errors = probs.scatter_(1, wanted, (-losses[chunk, None]).expm1().to(probs.dtype))
+                errors = probs.scatter_(1, wanted, -lacking[:, None].to(probs.dtype))
                 state_gradient[chunk] = errors @ matrix
                 # It is as large as the head, so a batch of one chunk is spared a sum in float32.
                 share = errors[:, first_trained:].T @ inputs

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch.callbacks import Timer
 from torch import nn
 
+from palix.model.attention import triton_works
 from palix.model.backbone import Block
 from palix.training.sharding import blocks
 from palix.training.trainer import callbacks_of
@@ -18,7 +19,7 @@ LONG_STEPS, LONG_SECONDS = 2000, 600
 
 def repays_compiling(trainer: L.Trainer) -> bool:
     """Decided by the recipe and not by a clock, so that a resumed run rounds as an unbroken one does."""
-    if trainer.strategy.root_device.type != "cuda":
+    if trainer.strategy.root_device.type != "cuda" or not triton_works():
         return False
     seconds = [timer.time_remaining() for timer in callbacks_of(trainer, Timer)]
     is_brief = any(limit is not None and limit < LONG_SECONDS for limit in seconds)

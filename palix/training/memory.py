@@ -143,8 +143,8 @@ class Footprint:
         shape, tokens = self.architecture.backbone, sum(lengths)
         feed = self.item * tokens * shape.hidden_width * (4 if shape.gated else 2)
         rows = 4 * tokens * shape.heads * shape.head_width
-        # A GPU's kernel keeps no weights.
-        attention = self._attention(rows, lengths, lengths) if self.device == "cpu" else self.item * rows
+        has_kernel = self.device != "cpu" and not self.architecture.dropout  # It keeps no weights.
+        attention = self.item * rows if has_kernel else self._attention(rows, lengths, lengths)
         return FLOAT * tokens * shape.width, 2 * self._norm(tokens) + attention + feed
 
     def _norm(self, tokens: int) -> float:
@@ -160,11 +160,10 @@ class Footprint:
 
     @cached_property
     def weight_copies(self) -> float:
-        """Autocast's. FSDP gathers weights in that type already, and frees them."""
+        """Autocast's, and a frozen ViT's. FSDP gathers weights in that type already, and frees them."""
         if self.item == FLOAT or self.shard_size:
             return 0
-        skipped = self.vit_layers if self.vit_is_frozen else 0
-        return self.item * sum(size_of(block.parameters()) for block in blocks(self.net)[skipped:])
+        return self.item * sum(size_of(block.parameters()) for block in blocks(self.net))
 
     @cached_property
     def vit_is_frozen(self) -> bool:

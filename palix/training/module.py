@@ -186,6 +186,9 @@ class PaLIXModule(L.LightningModule):
         losses = Losses.merge(gather(self.held_out_losses)).by_task
         self.record({f"eval/{task}/loss": loss for task, loss in losses.items()})
 
+    def on_validation_end(self) -> None:
+        self.net.eval()  # Frees the rounded copies of frozen weights. Lightning then restores each mode.
+
     def record(self, values: Mapping[str, float]) -> None:
         """Hands values that all ranks agree on to callbacks and loggers, under the number of steps done."""
         if self.trainer.sanity_checking:

@@ -151,11 +151,11 @@ def test_a_wrong_folder_stops_the_run_early(label, engine, tmp_path):
 
 
 def test_an_image_is_read_once_for_all_its_rows(label, engine, photos, tmp_path):
-    table = "Photo;Question;Answer\n1 é.png;Who?;007\n2 é.png;What?;NA\n1 é.png;When?;1.10\n"
+    table = 'Photo;Question;Answer\n1 é.png;Who?;007\n2 é.png;What?;["NA", "no"]\n1 é.png;When?;1.10\n'
     (photos / "questions.csv").write_text(table, "utf-8-sig")
     arguments = ("ocr", photos / "questions.csv", "--columns", "image=photo")
     rows = label(*arguments, "--keep", "question,answer")
-    assert [row["answer"] for row in rows] == ["007", "1.10", "NA"]
+    assert [row["answer"] for row in rows] == ["007", "1.10", ["NA", "no"]]
     assert words(rows) == ["red1", "red1", "red2"] and engine.read == [1, 2]
     assert words(label(*arguments, out="once.jsonl")) == ["red1", "red2"]
     with pytest.raises(PalixError, match="--columns image=YOURS"):

@@ -104,6 +104,12 @@ def test_captions_are_translated_and_the_originals_kept(label, source, examples,
         label("translate", rows, "--to", "zh", *T5, out="zh.jsonl")
 
 
+def test_languages_that_a_row_has_already_are_kept(label, source):
+    row = {"image": "a.png", "caption": "A dog.", "caption_es": "Un perro.", "translations": {"de": ["Hund"]}}
+    [written] = label("translate", source(row), "--to", "de", *T5)
+    assert written["translations"] == {"es": ["Un perro."], "de": ["Hund", "Ein Hund."]}
+
+
 def test_translated_questions_keep_their_answers_and_both_models_names(label, source, examples):
     row = {"image": "a.png", "question": "Where is the dog?", "answer": "007", "labelled_by": ["asker"]}
     rows = label("translate", source(row), "--to", "de", "--text", "question", *T5)

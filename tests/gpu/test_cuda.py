@@ -7,7 +7,9 @@ import pytest
 import torch
 from pytest import approx
 
+from palix.data.collation import collate
 from palix.data.demo import Scenes
+from palix.records import Decoding, Example
 from tests.training.launching import Job, logged
 from tests.training.probes import seen
 from tests.training.runs import LAYOUTS, probe, start
@@ -83,6 +85,22 @@ def test_cached_features_give_the_same_losses(finished, photos, tmp_path, on):
     on_gpus(tmp_path / "run", photos, "data.workers=0", probe("Spy"), on=on).results()
     assert seen(tmp_path / "run", 6)["vit_images"] <= (on != "one")
     assert_same_logs(tmp_path / "run", finished(photos, "data.cache_gigabytes=0", recipe="evaluated.yaml"))
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_one_batch_after_another_replays_graphs_that_equal_the_cpus_steps(tiny, beams):
+    nets, decoding = [tiny.build(device) for device in ("cpu", "cuda")], Decoding(max_tokens=12, beams=beams)
+    for size in (3, 1, 5):
+        examples = [Example(prompt="red " * (1 + number)) for number in range(size)]
+        batch = collate(list(map(tiny.processor().encode, examples)))
+        expected, found = (
+            nets[0].generate(batch, decoding),
+            nets[1].generate(batch.map(torch.Tensor.cuda), decoding),
+        )
+        assert [own.tokens for own in found] == [own.tokens for own in expected]
+        assert [sum(own.log_probs) for own in found] == approx(
+            [sum(own.log_probs) for own in expected], abs=1e-2
+        )
 
 
 def predict(model, image):

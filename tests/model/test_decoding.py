@@ -109,6 +109,19 @@ def test_the_fused_loss_equals_cross_entropy(tiny, tied, frozen, monkeypatch):
     torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=1e-4)
 
 
+def test_a_token_that_bfloat16_takes_for_certain_still_has_a_loss_and_a_gradient(net):
+    table, target = net.backbone.vocabulary, torch.tensor([7])
+    with torch.no_grad():
+        table.head[7] = 1
+    states = torch.full((1, table.head.shape[1]), 16 / table.head.shape[1])
+    expected = F.cross_entropy(F.linear(states, table.output_matrix()).double(), target)
+    with torch.autocast("cpu", torch.bfloat16):
+        total, _ = table.loss(states, target)
+    assert expected < 1e-3
+    ours, theirs = (torch.autograd.grad(loss, table.head)[0][7] for loss in (total, expected))
+    torch.testing.assert_close((total.double(), ours), (expected, theirs), rtol=0.03, atol=0)
+
+
 @pytest.mark.parametrize("size", [1, 100])
 @torch.no_grad()
 def test_log_probabilities_are_right_even_where_the_probability_underflows(net, size):

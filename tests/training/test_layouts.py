@@ -98,7 +98,8 @@ def test_compiled_blocks_change_nothing(finished, monkeypatch, tmp_path):
         ("cpu", {"max_steps": 5000}, False),
     ],
 )
-def test_long_runs_on_a_gpu_are_compiled(plain_trainer, device, limits, compiles):
+def test_long_runs_on_a_gpu_are_compiled(plain_trainer, monkeypatch, device, limits, compiles):
+    monkeypatch.setattr("palix.training.compiling.triton_works", lambda: True)
     trainer = plain_trainer(**limits)
     trainer.strategy._root_device = torch.device(device)
     assert repays_compiling(trainer) == compiles
