@@ -142,15 +142,17 @@ class _CrossEntropy(torch.autograd.Function):
         size = chunk_size(len(matrix))
         for start in range(0, max(1, len(states)), size):
             chunk = slice(start, start + size)
-            inputs, wanted = states[chunk].to(matrix.dtype), targets[chunk, None]
+            inputs = states[chunk].to(matrix.dtype)
+            wanted = torch.arange(len(inputs), device=inputs.device), targets[chunk]
             logits = F.linear(inputs, matrix)
-            probs, totals = _normalised(logits)
+            errors, totals = _normalised(logits)
             # A probability near 1 rounds to 1, but what it lacks does not round to 0.
-            lacking = probs.scatter_(1, wanted, 0).sum(1)
-            behind = totals - logits.gather(1, wanted)[:, 0]
-            losses[chunk] = torch.where(lacking < 0.5, -lacking.float().neg().log1p(), behind)
+            lacking = errors.index_put_(wanted, errors.new_zeros(())).sum(1)
+            losses[chunk] = torch.where(
+                lacking < 0.5, -lacking.float().neg().log1p(), totals - logits[wanted]
+            )
             if learning:
-                errors = probs.scatter_(1, wanted, -lacking[:, None].to(probs.dtype))
+                errors[wanted] = -lacking.to(errors.dtype)
                 state_gradient[chunk] = errors @ matrix
                 # It is as large as the head, so a batch of one chunk is spared a sum in float32.
                 share = errors[:, first_trained:].T @ inputs
