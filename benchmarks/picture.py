@@ -15,17 +15,13 @@ SIDE = 240
 def main(run: str, out: str) -> None:
     model, scenes, panels = palix.load(run), Scenes(split="eval"), []
     for index in range(8):
-        image, question, boxes = scenes[index]["image"], scenes[index]["question"], []
-        match index % 4:
-            case 0:
-                text = f"Caption: {model.caption(image)}"
-            case 1:
-                text = f"{question} {model.answer(image, question)}"
-            case 2:
-                text = f"Read: {model.read_text(image)}"
-            case _:
-                text, boxes = "Detect", model.detect(image)
-        panels.append((drawing.draw([image], boxes=boxes, side=SIDE), text))
+        image, question = scenes[index]["image"], scenes[index]["question"]
+        texts = (
+            f"Caption: {model.caption(image)}",
+            f"{question} {model.answer(image, question)}",
+            f"Read: {model.read_text(image)}",
+        )
+        panels.append((drawing.draw([image], side=SIDE), texts[index % len(texts)]))
     drawing.sheet(panels).save(out, optimize=True)
 
 

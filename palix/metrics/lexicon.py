@@ -32,6 +32,7 @@ def lemmas(text: str) -> tuple[str, ...]:
     return tuple(_lemma(word.lower(), tag) for word, tag in nltk.pos_tag(nltk.word_tokenize(text)))
 
 
+@lru_cache(maxsize=2**16)
 def _lemma(word: str, tag: str) -> str:
     """The lemma if WordNet knows it, else the stem if WordNet knows that, else the word: pywsd's rule."""
     nltk = _nltk()
@@ -46,6 +47,7 @@ def _first_sense(word: str) -> Any:
     return next(iter(_nltk().corpus.wordnet.synsets(word)), None)
 
 
+@lru_cache(maxsize=2**20)
 def similarity(word: str, other: str) -> float:
     """Wu-Palmer similarity of the words' first senses, from 0 to 1."""
     if word == other:
