@@ -182,7 +182,7 @@ def recorded(step: Callable[[], Tensor], device: torch.device) -> Callable[[], T
     torch.cuda.synchronize(device)
     with torch.cuda.device(device), torch.cuda.stream(stream):
         # Only this thread is held to a recording's rules: another is pinning the next batch.
-        graph.capture_begin(pool=earlier and earlier.pool(), capture_error_mode="thread_local")
+        graph.capture_begin(pool=earlier.pool() if earlier else None, capture_error_mode="thread_local")
         try:
             output = step()
         finally:
