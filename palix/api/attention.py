@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from PIL import Image
 
 from palix import drawing
 from palix.api.results import Result, figure, gallery
-from palix.data.order import keyed
 from palix.data.processor import SEPARATOR
 from palix.data.task import Task
 from palix.errors import BadRow, PalixError
@@ -19,7 +17,7 @@ from palix.model.inspection import cross_attention
 from palix.predictor import Predictor
 from palix.records import END, IMAGE, Batch, Prediction
 from palix.tokenizer import Decoded, Tokenizer
-from palix.training.answering import Examples
+from palix.training.answering import Examples, write
 
 WORDS_SHOWN, SIDE_SHOWN, FRAME_SIDE = 48, 200, 140
 
@@ -74,8 +72,7 @@ def watch(
     looks: dict[str, list[Look]] = defaultdict(list)
 
     def ask(batch: Batch, _: Any) -> list[Decoded]:
-        decoding = replace(task.decoding, boxes=task.evaluation == "detect")
-        written = net.generate(batch, decoding, [keyed("sample", id) for id in batch.ids])
+        written = write(task, net, batch)
         maps = cross_attention(net.backbone, net.encode(batch), [each.tokens for each in written], chosen)
         for id, read, each, weights in zip(
             batch.ids, batch.tokens.split(batch.lengths), written, maps, strict=True

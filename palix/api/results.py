@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
 
@@ -26,7 +27,7 @@ FIGURE = (
 """The text is in <pre>, where notebooks look for no mathematics."""
 
 
-class Result:
+class Result(ABC):
     """What the model made of one input."""
 
     input: Any = None
@@ -49,8 +50,8 @@ class Result:
     def _drawn(self, frames: Sequence[Image.Image]) -> Image.Image:
         return drawing.draw(frames, texts=self._lines(), side=SIDE_SHOWN if len(frames) > 1 else None)
 
-    def _lines(self) -> list[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def _lines(self) -> list[str]: ...
 
     def _boxes(self) -> Sequence[Box]:
         return ()

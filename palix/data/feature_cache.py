@@ -24,10 +24,6 @@ VERSION = 1
 """Raised whenever the same file would be turned into other pixels."""
 
 
-def default_folder() -> Path:
-    return cache_folder() / "features"
-
-
 class FeatureCache:
     _room: ClassVar[dict[Path, float]] = {}
     """Bytes that this process may still write. It is not on the instance, since workers send back copies."""
@@ -36,7 +32,7 @@ class FeatureCache:
         self, vision: str, *, gigabytes: float, writers: int = 1, folder: Path | None = None
     ) -> None:
         """`vision` identifies the ViT. `writers` processes share the budget."""
-        self.vision, self.folder = vision, folder or default_folder()
+        self.vision, self.folder = vision, folder or cache_folder() / "features"
         self.budget = 0.0
         with suppress(OSError):  # With nowhere to write, training goes on uncached.
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -106,7 +107,7 @@ class Contents(bytes):
         return self.name
 
 
-class Stored:
+class Stored(ABC):
     """A file that a row names, and that is fetched only if its pixels are wanted. It prints as its name."""
 
     _contents: Contents | None = None
@@ -114,8 +115,8 @@ class Stored:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def _read(self) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def _read(self) -> bytes: ...
 
     @property
     def contents(self) -> Contents:

@@ -14,6 +14,7 @@ from palix.data.order import keyed
 from palix.data.steps import ROW, Step, describe
 from palix.data.task import Task
 from palix.errors import BadRow, PalixError
+from palix.model.generation import Hypothesis
 from palix.model.palix import PaLIX
 from palix.records import Batch, Example, Prediction
 from palix.tokenizer import Decoded
@@ -131,10 +132,12 @@ def answer(
     if task.evaluation == "rank":
         ranked = zip(examples, net.score(batch), strict=True)
         return [Decoded(example.choices[scores.index(max(scores))]) for example, scores in ranked]
-    seeds = [keyed("sample", id) for id in batch.ids]
+    return [task.tokenizer.decode(*hypothesis) for hypothesis in write(task, net, batch, any_rank)]
+
+
+def write(task: Task, net: PaLIX, batch: Batch, any_rank: Callable[[bool], bool] = bool) -> list[Hypothesis]:
     decoding = replace(task.decoding, boxes=task.evaluation == "detect")
-    written = net.generate(batch, decoding, seeds, any_rank)
-    return [task.tokenizer.decode(*hypothesis) for hypothesis in written]
+    return net.generate(batch, decoding, [keyed("sample", id) for id in batch.ids], any_rank)
 
 
 def conclude(task: Task, answers: Iterable[Answer[Decoded]]) -> list[Prediction]:
